@@ -1,0 +1,1 @@
+"""The shipped configs. Installed, this folder is `semseg_jax.configs`."""

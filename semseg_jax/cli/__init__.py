@@ -1,0 +1,82 @@
+"""The command line. `main.py` and the installed `semseg-jax` both call `main`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import semseg_jax
+from semseg_jax.console import error_console
+from semseg_jax.errors import Interrupted, UserError, nearest
+
+COMMANDS = {
+    "train": "train a model, or go on training it (the default)",
+    "check": "say what the data holds, without training",
+    "evaluate": "score a trained model",
+    "predict": "write masks and overlays for new images",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 if files were skipped, 2 after a mistake of the user's."""
+    arguments, overrides = _parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        from semseg_jax.cli import commands  # This imports JAX, which --help does not need.
+
+        status: int = getattr(commands, arguments.command)(arguments, overrides)
+        return status
+    except (UserError, OSError) as error:
+        error_console.print(f"Error: {error}", style="red", soft_wrap=True)
+        return 2
+    except Interrupted as stop:
+        error_console.print(str(stop))
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = _parser()
+    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
+        argv = ["train", *argv]
+    if argv and argv[0][:1] != "-" and argv[0] not in COMMANDS:
+        parser.error(f"there is no command {argv[0]}.{nearest(argv[0], COMMANDS)}")
+    arguments, rest = parser.parse_known_args(argv)
+    if arguments.command is None:
+        parser.error("give a config, such as --config=configs/quickstart.py, or a command")
+    if rest and "config" not in arguments:
+        parser.error(f"{arguments.command} does not take {rest[0]}")
+    return arguments, rest
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description="Semantic segmentation from few labels.",
+        epilog="Example: %(prog)s --config=configs/quickstart.py --workdir=runs/demo --config.seed=1",
+    )
+    parser.add_argument("--version", action="version", version=semseg_jax.__version__)
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND")
+    train, check, evaluate, predict = (
+        choices.add_parser(name, help=text, description=text, allow_abbrev=False) for name, text in COMMANDS.items()
+    )
+    for command in (train, check):
+        command.epilog = "Any key can be overridden, as in --config.train.steps=1000. docs/configs.md lists them."
+        command.add_argument("--config", required=True, help="a config file, or a shipped config's name")
+        command.add_argument("--workdir", type=_path, help="by default under runs/, named after config and overrides")
+    for command in (evaluate, predict):
+        command.add_argument("--workdir", type=_path, required=True, help="a finished run, or its model folder")
+        command.add_argument("--scales", help="average over these scales, such as 0.75,1,1.25")
+        command.add_argument("--flip", action=argparse.BooleanOptionalAction, help="average with the mirror image")
+        command.add_argument("--tile", type=int, help="predict larger images in squares of this side")
+    evaluate.add_argument("--images", type=_path, help="score on this folder, not on the run's own split")
+    evaluate.add_argument("--masks", type=_path, help="the masks of --images")
+    evaluate.add_argument("--output", type=_path, help="also write the scores to this new JSON file")
+    predict.add_argument("--images", type=_path, required=True, help="a folder or one file")
+    predict.add_argument("--output", type=_path, required=True, help="receives masks/ and overlays/")
+    return parser

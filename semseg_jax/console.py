@@ -1,0 +1,39 @@
+"""What is printed. Markup is off, so that users' file and class names stay text."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+T = TypeVar("T")
+
+console = Console(markup=False, highlight=False, emoji=False)
+error_console = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(message: str) -> None:
+    console.print(message, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    error_console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+def progress_bar(count: progress.ProgressColumn | None = None) -> progress.Progress:
+    """Draws only on a terminal, and clears itself at the end."""
+    columns = [
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        count or progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        "left",
+    ]
+    return progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+    )
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    with progress_bar() as bar:
+        yield from bar.track(items, total, description=description)

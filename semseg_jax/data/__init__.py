@@ -1,0 +1,1 @@
+"""From data sets on disk to batches: sources, classes, splits, checks and streams."""

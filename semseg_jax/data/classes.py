@@ -1,0 +1,87 @@
+"""The classes of a data set, and the mapping between its masks' own values and class indices."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from semseg_jax.errors import UserError, require, some
+from semseg_jax.state import IGNORE
+
+Color = tuple[int, ...]
+MAX_CLASSES = 255
+
+
+def voc_color(index: int) -> Color:
+    """PASCAL VOC's palette, which deals the index's bits out to red, green and blue from the top down."""
+    return tuple(sum((index >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3)) for channel in range(3))
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    colors: tuple[Color, ...]
+    values: tuple[int, ...]  # each class's value in mask files
+    ignore: tuple[int, ...] = (IGNORE,)
+    grey: bool = False  # whether masks are written as grey levels, without a palette
+
+    def __post_init__(self) -> None:
+        require(
+            2 <= len(self) <= MAX_CLASSES,
+            f"Training needs from 2 to {MAX_CLASSES} classes, and the data has {len(self)}: {some(self.names)}. "
+            "Check the masks, data.classes and data.ignore.",
+        )
+
+    @classmethod
+    def indexed(cls, names: Sequence[str], colors: Sequence[Color], ignore: tuple[int, ...] = (IGNORE,)) -> "Classes":
+        return cls(tuple(names), tuple(colors), tuple(range(len(names))), ignore)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Classes":
+        colors = tuple(map(tuple, content["colors"]))
+        return cls(tuple(content["names"]), colors, tuple(content["values"]), tuple(content["ignore"]), content["grey"])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def ignoring(self, values: Sequence[int]) -> "Classes":
+        kept = [row for row in zip(self.names, self.colors, self.values, strict=True) if row[2] not in values]
+        names, colors, kept_values = (tuple(row[i] for row in kept) for i in range(3))
+        return Classes(names, colors, kept_values, tuple(sorted({*self.ignore, *values})), self.grey)  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        table = np.full(1 << 16, -1, np.int16)
+        table[list(self.ignore)] = IGNORE
+        table[list(self.values)] = np.arange(len(self))
+        return table
+
+    def encode(self, mask: np.ndarray, origin: str) -> np.ndarray:
+        """A mask's own values -> uint8 class indices, with IGNORE where no class counts."""
+        labels = self._table.take(mask)
+        if labels.min() < 0:
+            raise UserError(
+                f"{origin} holds the value {some(np.unique(mask[labels < 0]).tolist())}, which is not among the "
+                f"{len(self)} classes (values {some(self.values, 24)}). Correct the mask; or, when training, "
+                "name more classes in data.classes or list the value in data.ignore."
+            )
+        return labels.astype(np.uint8)
+
+    def to_image(self, labels: np.ndarray) -> Image.Image:
+        """Class indices -> a mask in the data set's own values."""
+        values = np.array(self.values, np.uint8 if max(self.values) < 256 else np.uint16)
+        image = Image.fromarray(values.take(labels))
+        if not self.grey and values.dtype == np.uint8:
+            palette = np.zeros((256, 3), np.uint8)
+            palette[values] = self.colors
+            image.putpalette(palette.tobytes())
+        return image
+
+    def colorize(self, labels: np.ndarray) -> np.ndarray:
+        """Class indices [H, W] -> RGB [H, W, 3]. Ignored pixels are cream, as in VOC."""
+        palette = np.full((256, 3), voc_color(IGNORE), np.uint8)
+        palette[: len(self)] = self.colors
+        return palette.take(labels, axis=0)

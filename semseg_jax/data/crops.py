@@ -1,0 +1,48 @@
+"""The geometric augmentation: one scale, crop and flip, applied to all of an example's per-pixel fields."""
+
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+
+from semseg_jax.data.settings import DataSettings
+from semseg_jax.state import IGNORE
+
+Fields = dict[str, np.ndarray]
+
+MEAN_COLOR = (124, 116, 104)  # ImageNet's, which normalises to zero
+FILL = {"image": MEAN_COLOR, "label": (IGNORE,)}  # what padding holds; 0 in any other field
+
+
+def random_crop(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: np.random.Generator) -> Fields:
+    """Fields [H, W, ...] -> [*crop_size, ...], with one more, `valid`, that is False on padding.
+
+    Only the pixels of the crop are computed, so the cost does not grow with the image or the scale.
+    """
+    scale, size = rng.uniform(*settings.scale_range), fields["image"].shape[:2]
+    scaled = [max(round(side * scale), 1) for side in size]
+    kept = [min(side, crop) for side, crop in zip(scaled, settings.crop_size, strict=True)]
+    top, left = (rng.integers(side - part + 1) for side, part in zip(scaled, kept, strict=True))
+    step_y, step_x = size[0] / scaled[0], size[1] / scaled[1]
+    flip = rng.random() < 0.5 and settings.flip
+    first_column = left + (kept[1] - 1 if flip else 0)
+    to_source = np.array(
+        [
+            [-step_x if flip else step_x, 0, (first_column + 0.5) * step_x - 0.5],
+            [0, step_y, (top + 0.5) * step_y - 0.5],
+        ]
+    )
+
+    def crop(name: str, field: np.ndarray) -> np.ndarray:
+        flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if name == "image" else cv2.INTER_NEAREST)
+        part = cv2.warpAffine(field, to_source, (kept[1], kept[0]), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        return pad(part, settings.crop_size, FILL.get(name, (0,))).reshape(*settings.crop_size, *field.shape[2:])
+
+    valid = pad(np.ones(kept, np.uint8), settings.crop_size, (0,)).view(bool)
+    return {name: crop(name, field) for name, field in fields.items()} | {"valid": valid}
+
+
+def pad(field: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
+    """Below and to the right."""
+    below, right = size[0] - field.shape[0], size[1] - field.shape[1]
+    return cv2.copyMakeBorder(field, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill) if below or right else field

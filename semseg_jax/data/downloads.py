@@ -1,0 +1,72 @@
+"""Official archives: downloaded with a checksum, and unpacked into the user's cache."""
+
+import dataclasses
+import hashlib
+import tarfile
+from pathlib import Path
+
+from rich.progress import DownloadColumn, Progress
+
+from semseg_jax.console import progress_bar, say
+from semseg_jax.errors import UserError
+from semseg_jax.storage import atomic, cache_folder
+
+
+@dataclasses.dataclass(frozen=True)
+class Archive:
+    file_name: str
+    checksum: str  # as `sha256:...`
+    urls: tuple[str, ...]  # tried in turn
+
+
+class _Meter:
+    """The part of tqdm's interface that pooch calls."""
+
+    def __init__(self, bar: Progress, name: str) -> None:
+        self.bar, self.task, self.total = bar, bar.add_task(name, total=None), 0
+
+    def update(self, count: int) -> None:
+        self.bar.update(self.task, total=self.total or None, advance=count)
+
+    def reset(self) -> None:
+        self.bar.reset(self.task)
+
+    def close(self) -> None:
+        self.bar.stop_task(self.task)
+
+
+def download(archive: Archive, folder: Path) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    faults = []
+    for url in archive.urls:
+        say(f"Downloading {url} into {folder}")
+        try:
+            with progress_bar(DownloadColumn()) as bar:
+                downloader = pooch.HTTPDownloader(_Meter(bar, archive.file_name), chunk_size=1 << 20)
+                return Path(pooch.retrieve(url, archive.checksum, archive.file_name, folder, downloader=downloader))
+        except OSError as error:
+            faults.append(f"{url} failed ({type(error).__name__})")
+        except ValueError:
+            faults.append(f"{url} gave a file with the wrong checksum")
+    raise UserError(
+        f"{archive.file_name} could not be downloaded: {'; '.join(faults)}. Try again, or put the file in "
+        f"{folder} yourself, or set data.root to a copy that you have."
+    )
+
+
+def unpack(path: Path) -> Path:
+    """The folder with the archive's content. It is in the cache, since the archive's own folder may be read-only."""
+    status = path.stat()
+    identity = hashlib.sha256(f"{path.resolve()} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()[:12]
+    folder = cache_folder() / "unpacked" / f"{path.stem}-{identity}"
+    if not folder.exists():
+        say(f"Unpacking {path} into {folder}")
+        try:
+            with atomic(folder) as partial, tarfile.open(path, "r|*") as archive:
+                partial.mkdir()
+                archive.extractall(partial, filter="data")
+        except (tarfile.TarError, EOFError) as error:
+            raise UserError(f"{path} cannot be unpacked ({error}). Delete it and download it again.") from error
+    return folder

@@ -1,0 +1,122 @@
+"""Finding, reading and resizing image and mask files."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from semseg_jax.errors import UserError, require
+
+Size = tuple[int, int]  # height, width
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+LITTER = ("__MACOSX", "@eaDir")
+MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a file
+
+# Between Pillow's warning and its refusal lie real photos.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Path]:
+    """The image files at any depth, sorted, except hidden ones and those within the folders `outside`."""
+    require(folder.is_dir(), f"{key}: there is no folder {folder}. Check the path.")
+    seen = {path.resolve() for path in outside} - {folder.resolve()}
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER)
+        found += [Path(parent, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
+    require(found, f"{key}: {folder} holds no images. These endings are read: {' '.join(SUFFIXES)}.")
+    return sorted(found)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it or cut it into parts."
+    try:
+        with Image.open(path) as image:
+            require(image.width * image.height <= MAX_PIXELS, too_large)
+            yield image
+    except Image.DecompressionBombError as error:
+        raise UserError(too_large) from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UserError(f"{path} cannot be read as an image ({error}). Replace the file or remove it.") from error
+
+
+def _upright_size(image: Image.Image) -> Size:
+    # A TIFF reports its upright size by itself.
+    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+    return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def read_size(path: Path) -> Size:
+    """Decodes the file too, as cheaply as its format allows, so that a damaged one is an error."""
+    with _opened(path) as image:
+        size = _upright_size(image)
+        image.draft(None, (1, 1))
+        image.load()
+        return size
+
+
+def read_image(path: Path, long_side: int = 0) -> np.ndarray:
+    """RGB uint8 [H, W, 3], turned as its EXIF tag says, and resized to `long_side` unless that is 0."""
+    with _opened(path) as image:
+        size = working_size(_upright_size(image), long_side)
+        if long_side:
+            image.draft(None, (min(size), min(size)))  # A large JPEG is shrunk as it is decoded.
+        ImageOps.exif_transpose(image, in_place=True)
+        require(image.mode not in ("F", "I"), f"{path} holds 32-bit values. Save it with 8 or 16 bits a channel.")
+        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip, not scale.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return resize_image(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
+
+
+def read_mask(path: Path) -> tuple[np.ndarray, list[int]]:
+    """The file's own values [H, W], as uint8 or uint16, and its palette if it has one."""
+    with _opened(path) as image:
+        require(image.format != "JPEG", f"{path} is a JPEG, which alters a mask's values. Export the masks as PNG.")
+        ImageOps.exif_transpose(image, in_place=True)
+        values, palette = np.asarray(image.convert("L") if image.mode == "1" else image), image.getpalette() or []
+    if values.ndim == 3:
+        colors = values[..., : 3 if values.shape[-1] > 2 else 1]
+        require(
+            (colors == colors[..., :1]).all(),
+            f"{path} is a colour mask. Save masks with one value per class: as grey or palette PNGs.",
+        )
+        values = values[..., 0]
+    return as_mask(values, str(path)), palette
+
+
+def as_mask(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    narrow = values.astype(np.uint16)
+    require((narrow == values).all(), f"{name}: a mask's values must be whole numbers from 0 to 65535.")
+    return narrow
+
+
+def working_size(size: Sequence[int], long_side: int) -> Size:
+    return scaled_size(size, long_side / max(size) if long_side else 1.0)
+
+
+def scaled_size(size: Sequence[int], scale: float) -> Size:
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def resize_image(image: np.ndarray, size: Size) -> np.ndarray:
+    if image.shape[:2] == size:
+        return image
+    return cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA if size[0] < len(image) else cv2.INTER_LINEAR)
+
+
+def resize_labels(labels: np.ndarray, size: Size) -> np.ndarray:
+    return labels if labels.shape == size else cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,0 +1,89 @@
+"""The text files that users bring: lists of images, and lists of class names."""
+
+import collections
+import csv
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import charset_normalizer
+
+from semseg_jax.data.images import SUFFIXES
+from semseg_jax.errors import require, some
+
+MAX_BYTES = 64 << 20
+
+
+def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
+    """The numbered lines that hold something other than a comment."""
+    require(path.is_file(), f"{key}: there is no file {path}. Check the path.")
+    require(path.stat().st_size <= MAX_BYTES, f"{key}: {path} is over {MAX_BYTES >> 20} MiB, too large for a list.")
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=2.0).best()
+    require(text is not None, f"{key}: {path} is not Unicode text. Save it as UTF-8.")
+    lines = [_visible(line).strip() for line in str(text).splitlines()]
+    kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip(',;" \t') and line[0] != "#"]
+    require(kept, f"{key}: {path} is empty. It should hold one name a line.")
+    return kept
+
+
+def _visible(text: str) -> str:
+    return re.sub("[\ufeff\u200b\x1a]", "", unicodedata.normalize("NFC", text).replace("\xa0", " "))
+
+
+def _fields(line: str, separators: str) -> list[str]:
+    delimiter = next((separator for separator in separators if separator in line), ",")
+    return [field.strip() for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _tails(name: str) -> Iterator[str]:
+    """a/b/c.jpg -> a/b/c, b/c, c."""
+    name = _visible(name).replace("\\", "/").casefold().strip("\"'“” ")
+    name = name.rpartition(".")[0] if name.endswith(SUFFIXES) else name
+    parts = name.removesuffix("_leftimg8bit").split("/")
+    return ("/".join(parts[start:]) for start in range(len(parts)))
+
+
+def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
+    """Those of `names` that the file lists, as bare names or paths. What follows on a line (a mask) is passed over."""
+    whole = {next(_tails(name)): [name] for name in names}
+    partial = collections.defaultdict(list)
+    for name in names:
+        for tail in _tails(name):
+            partial[tail].append(name)
+    selected, unknown = set(), []
+    for number, line in read_lines(path, key):
+        up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
+        readings = [up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]]
+        tails = (tail for reading in readings for tail in _tails(reading))
+        matches = next((whole.get(tail) or partial[tail] for tail in tails if tail in partial), [])
+        require(len(matches) < 2, f"{key}: line {number} of {path} fits {some(matches)}. Write its folder too.")
+        selected.update(matches)
+        if not matches:
+            unknown.append(f"line {number} ({line[:80]})")
+    require(
+        not unknown,
+        f"{key}: {path} names images that are not among the {len(names)} training images with masks: "
+        f"{some(unknown, 3)}. Remove these lines, or check that the list is for this data set.",
+    )
+    return selected
+
+
+def class_names(setting: str) -> tuple[str, ...]:
+    """`data.classes`: names separated by commas, or a file with one name a line or all on one line."""
+    lines = [line for _, line in read_lines(Path(setting), "data.classes")] if is_class_file(setting) else [setting]
+    rows = [[field for field in _fields(line, "\t;,") if field] for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        require(
+            len(rows) == 1 or len(row) == 1,
+            f"data.classes: {setting} has several columns in the line `{line}`. Keep only the names, one a line, "
+            "in the order of their mask values. Put a name that holds a comma in double quotes.",
+        )
+    names = tuple(name for row in rows for name in row)
+    repeated = [name for name, count in collections.Counter(names).items() if count > 1]
+    require(not repeated, f"data.classes names {some(repeated)} more than once. Give each class its own name.")
+    return names
+
+
+def is_class_file(setting: str) -> bool:
+    return setting.lower().endswith((".txt", ".csv", ".names")) or (len(setting) < 255 and Path(setting).is_file())

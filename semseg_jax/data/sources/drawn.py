@@ -1,0 +1,39 @@
+"""`scenes`, the embedded data set. Like the drawing itself, its seeds are frozen."""
+
+import dataclasses
+
+import numpy as np
+
+from semseg_jax.data import images, scenes
+from semseg_jax.data.classes import Classes
+from semseg_jax.data.examples import Example, Source
+from semseg_jax.data.settings import DataSettings
+from semseg_jax.errors import choose
+
+CLASSES = Classes.indexed(scenes.NAMES, scenes.COLORS)
+SEEDS = {"train": range(512), "val": range(10_000, 10_064), "test": range(20_000, 20_128)}
+
+
+@dataclasses.dataclass(frozen=True)
+class DrawnExample(Example):
+    name: str
+    seed: int
+    look: str
+
+    def image(self, long_side: int = 0) -> np.ndarray:
+        return images.resize_image(scenes.draw(self.seed, self.look).image, images.working_size(scenes.SIZE, long_side))
+
+    def mask(self) -> tuple[np.ndarray, list[int]]:
+        return scenes.draw(self.seed, self.look).label, []
+
+    def size(self) -> images.Size:
+        return scenes.SIZE
+
+
+def open_source(settings: DataSettings) -> Source:
+    choose("data.look", settings.look, scenes.LOOKS)
+
+    def examples(split: str) -> list[Example]:
+        return [DrawnExample(f"scene_{seed:05d}", seed, settings.look) for seed in SEEDS[split]]
+
+    return Source(examples("train"), examples("val"), examples("test"), classes=CLASSES)

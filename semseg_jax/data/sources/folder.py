@@ -1,0 +1,86 @@
+"""A user's own folders of images and masks."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from semseg_jax.data.examples import Example, FileExample, Source
+from semseg_jax.data.images import find_images
+from semseg_jax.data.settings import DataSettings
+from semseg_jax.errors import require, some
+
+
+def open_source(settings: DataSettings) -> Source:
+    require(
+        settings.images and settings.masks,
+        "Say where your files are: --config.data.images=FOLDER --config.data.masks=FOLDER",
+    )
+    require(
+        bool(settings.val_images) == bool(settings.val_masks),
+        "Give both data.val_images and data.val_masks, or neither.",
+    )
+    others = _folders(settings)
+    train = pair(Path(settings.images), Path(settings.masks), ("data.images", "data.masks"), outside=others)
+    if not settings.val_images:
+        return Source(train)
+    keys, shared = ("data.val_images", "data.val_masks"), settings.val_images == settings.images
+    val = pair(Path(settings.val_images), Path(settings.val_masks), keys, complete=not shared, outside=others)
+    val = [example for example in val if example.has_mask]
+    return Source(_without(train, val), val)
+
+
+def extra_images(settings: DataSettings, source: Source) -> list[Example]:
+    """The images in `data.unlabeled` that the source does not already hold."""
+    if not settings.unlabeled:
+        return []
+    found = _by_name(Path(settings.unlabeled), "data.unlabeled", _folders(settings))
+    return _without([FileExample(name, path) for name, path in found.values()], source.train + source.val + source.test)
+
+
+def pair(
+    images: Path, masks: Path, keys: tuple[str, str], complete: bool = False, outside: Sequence[Path] = ()
+) -> list[Example]:
+    """Matches masks to images by their paths without the ending. With `complete`, every image must have a mask."""
+    require(
+        images.resolve() != masks.resolve(), f"{keys[0]} and {keys[1]} are both {images}. Give each its own folder."
+    )
+    outside = [images, masks, *outside]
+    found_images, found_masks = _by_name(images, keys[0], outside), _by_name(masks, keys[1], outside)
+    strays = [path for name, (_, path) in found_masks.items() if name not in found_images]
+    require(
+        not strays,
+        f"{keys[1]}: {images} has no image for {some(strays, 3)}. A mask needs the name and subfolder of its image, "
+        "with any ending. Rename these masks or remove them.",
+    )
+    bare = [path for name, (_, path) in found_images.items() if name not in found_masks]
+    require(
+        not (complete and bare), f"{keys[1]}: {masks} has no mask for {some(bare, 3)}. Add them, or remove the images."
+    )
+    return [
+        FileExample(name, path, found_masks[key][1] if key in found_masks else None)
+        for key, (name, path) in found_images.items()
+    ]
+
+
+def _by_name(folder: Path, key: str, outside: Sequence[Path]) -> dict[str, tuple[str, Path]]:
+    """Each file's name and path, under a key that is the same in any letter case or Unicode form."""
+    found: dict[str, tuple[str, Path]] = {}
+    for path in find_images(folder, key, outside):
+        name = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
+        _, first = found.setdefault(name.casefold(), (name, path))
+        require(first == path, f"{key}: {first} and {path} have the same name. Rename one or remove it.")
+    return found
+
+
+def _folders(settings: DataSettings) -> list[Path]:
+    """One of these may lie inside another, and is then no part of it."""
+    folders = (settings.images, settings.masks, settings.val_images, settings.val_masks, settings.unlabeled)
+    return [Path(folder) for folder in folders if folder]
+
+
+def _without(examples: list[Example], others: list[Example]) -> list[Example]:
+    def path(example: Example) -> object:
+        return example.image_path.resolve() if isinstance(example, FileExample) else example
+
+    taken = set(map(path, others))
+    return [example for example in examples if path(example) not in taken]

@@ -1,0 +1,73 @@
+"""Endless streams of training batches, in Grain. Batch t depends only on the seed and t."""
+
+import dataclasses
+from collections.abc import Callable, Generator, Mapping, Sequence
+
+import numpy as np
+
+from semseg_jax.data.classes import Classes
+from semseg_jax.data.crops import Fields, random_crop
+from semseg_jax.data.examples import THREADS, Example
+from semseg_jax.data.images import resize_labels
+from semseg_jax.data.settings import DataSettings
+
+CACHE_BYTES = 512 << 20  # of decoded examples, per stream
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    examples: Sequence[Example]
+    read: Callable[[Example], Fields]  # all the per-pixel fields, at the working size
+
+
+def unlabeled_fields(example: Example, long_side: int) -> Fields:
+    return {"image": example.image(long_side)}
+
+
+def labeled_fields(example: Example, long_side: int, classes: Classes) -> Fields:
+    image, mask = example.image(long_side), example.mask()[0]
+    label = classes.encode(resize_labels(mask, (image.shape[0], image.shape[1])), example.describe_mask())
+    return {"image": image, "label": label}
+
+
+def batches(
+    streams: Mapping[str, Stream], seeds: Mapping[str, int], settings: DataSettings, batch_size: int, steps: range
+) -> Generator[dict[str, Fields], None, None]:
+    """One batch of every stream for each of `steps`. Nothing before the first of them is read."""
+    import grain
+
+    def batched(stream: Stream, seed: int) -> grain.MapDataset[Fields]:
+        def example(index: int, rng: np.random.Generator) -> Fields:
+            return random_crop(read(index), settings, rng)
+
+        read = _cached(stream)
+        order = grain.MapDataset.range(len(stream.examples)).seed(seed).shuffle().repeat()
+        return order.random_map(example).batch(batch_size, batch_fn=_stack)
+
+    datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
+    joined = grain.MapDataset.source(steps).map(lambda step: {name: data[step] for name, data in datasets.items()})
+    iterator = iter(joined.to_iter_dataset(grain.ReadOptions(THREADS, prefetch_buffer_size=THREADS)))
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
+
+
+def _stack(examples: Sequence[Fields]) -> Fields:
+    return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
+
+
+def _cached(stream: Stream) -> Callable[[int], Fields]:
+    """Keeps the first examples that are read. Under shuffling that hits as often as any other rule would."""
+    kept: dict[int, Fields] = {}
+    room = CACHE_BYTES
+
+    def read(index: int) -> Fields:
+        nonlocal room
+        fields = kept.get(index) or stream.read(stream.examples[index])
+        if room > 0 and index not in kept:
+            kept[index] = fields
+            room -= sum(field.nbytes for field in fields.values())
+        return fields
+
+    return read

@@ -1,0 +1,54 @@
+"""What we run on, and what follows from it: the precision, the sharding and the compiler's options."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from semseg_jax.console import say, warn
+from semseg_jax.storage import cache_folder
+
+
+def announce() -> None:
+    say(f"Device: {jax.device_count()} x {jax.devices()[0].device_kind} (JAX {jax.__version__})")
+    if jax.default_backend() == "cpu" and jax.config.values["jax_platforms"] != "cpu" and _has_nvidia_gpu():
+        warn('this machine has a GPU, but JAX fell back to the CPU. To use it: pip install -U "jax[cuda13]"')
+
+
+def _has_nvidia_gpu() -> bool:
+    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
+
+
+def fastest_precision() -> str:
+    """bfloat16 where matrix products run faster in it, else float32."""
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        flags = Path("/proc/cpuinfo")
+        pays = jax.__version_info__ >= (0, 12) and flags.exists() and "avx512_bf16" in flags.read_text()
+    else:
+        pays = device.platform == "tpu" or str(getattr(device, "compute_capability", "")).split(".")[0] not in "567"
+    return "bfloat16" if pays else "float32"
+
+
+def shardings() -> tuple[NamedSharding, NamedSharding]:
+    """For arrays that every device holds whole, and for batches."""
+    mesh = Mesh(np.array(jax.devices()), ("batch",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def compiler_options() -> dict[str, Any]:
+    """The CPU's default schedule starts all the work that it can at once, which doubles a training step's memory."""
+    if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 10):
+        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return {}
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        jax.config.update("jax_compilation_cache_max_size", 2 << 30)

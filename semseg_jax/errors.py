@@ -1,0 +1,43 @@
+"""The errors that the command line reports in a few lines, without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class UserError(Exception):
+    """A mistake in a setting or a file. The message names the cause and the fix."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the run, and its state is saved."""
+
+    def __init__(self, signal: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. The same command goes on from there.")
+        self.signal = signal
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that suggests the choice most like `word`, or nothing."""
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def choose(key: str, name: str, choices: Mapping[str, T]) -> T:
+    """Looks up the value `name` of the config key `key`."""
+    if name not in choices:
+        raise UserError(f"{key}={name} is unknown.{nearest(name, choices)} The choices are: {', '.join(choices)}.")
+    return choices[name]
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def some(items: Sequence[object], limit: int = 5) -> str:
+    """The first few of `items`, for a message."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + more

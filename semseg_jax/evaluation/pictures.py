@@ -1,0 +1,48 @@
+"""Pictures for people: overlays, and sheets that set predictions beside the truth."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from semseg_jax.data.classes import Classes
+
+
+def overlay(image: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray:
+    return cv2.addWeighted(image, 0.5, classes.colorize(labels), 0.5, 0)
+
+
+def sheet(rows: Sequence[Mapping[str, np.ndarray]], classes: Classes) -> np.ndarray:
+    """An RGB picture with a titled column per key: images [H, W, 3], uint8 labels, or float maps from 0 to 1."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    columns, shown = len(rows[0]), _classes_in(rows, classes)
+    heights = [3 * min(row["image"].shape[0] / row["image"].shape[1], 1.5) for row in rows]
+    legend_columns = 2 * columns
+    size = (3.1 * columns, sum(heights) + 0.6 + 0.25 * -(-len(shown) // legend_columns))
+    figure = Figure(size, dpi=100, layout="constrained")
+    grid = figure.subplots(len(rows), columns, squeeze=False, height_ratios=heights)
+    for axes, row in zip(grid, rows, strict=True):
+        for axis, panel in zip(axes, row.values(), strict=True):
+            is_labels = panel.ndim == 2 and panel.dtype == np.uint8
+            drawn = axis.imshow(classes.colorize(panel) if is_labels else panel, vmin=0, vmax=1, cmap="magma")
+            axis.set_axis_off()
+            if panel.dtype != np.uint8:
+                figure.colorbar(drawn, cax=axis.inset_axes((1.02, 0, 0.03, 1)), ticks=(0, 1))
+    for axis, title in zip(grid[0], rows[0], strict=True):
+        axis.set_title(title)
+    patches = [Patch(facecolor=tuple(np.array(classes.colors[index]) / 255), edgecolor="grey") for index in shown]
+    names = [classes.names[index] for index in shown]
+    legend = figure.legend(patches, names, loc="outside lower center", ncols=legend_columns, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
+
+
+def _classes_in(rows: Sequence[Mapping[str, np.ndarray]], classes: Classes) -> list[int]:
+    labels = [panel.ravel() for row in rows for panel in row.values() if panel.ndim == 2 and panel.dtype == np.uint8]
+    return [index for index in np.unique(np.concatenate(labels)).tolist() if index < len(classes)]

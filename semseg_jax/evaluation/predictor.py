@@ -1,0 +1,122 @@
+"""The one way from an image of any size to a mask: tiles, scales and flips.
+
+The network only ever sees a few shapes, since each side is padded up to the next rung of a ladder. So a folder of
+images of all sizes needs a few compilations, not one per size.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import cv2
+import jax
+import numpy as np
+
+from semseg_jax import devices
+from semseg_jax.data.crops import MEAN_COLOR, pad
+from semseg_jax.data.images import Size, resize_image, scaled_size, working_size
+from semseg_jax.errors import require
+from semseg_jax.models.segmenter import Segmenter
+from semseg_jax.state import Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictSettings:
+    """The config's `predict` section."""
+
+    scales: tuple[float, ...] = (1.0,)
+    flip: bool = False
+    tile: int = 1024  # larger images are predicted in overlapping squares of this side
+
+    def __post_init__(self) -> None:
+        require(
+            self.scales and all(0.1 <= scale <= 4 for scale in self.scales),
+            "predict.scales takes factors from 0.1 to 4, such as (0.75, 1.0, 1.25).",
+        )
+        require(64 <= self.tile <= 4096, "predict.tile must be from 64 to 4096.")
+
+
+def padded_side(side: int) -> int:
+    """The next of 64, 128, 192, 256, 384, 512, 768, 1024, 1536, ..."""
+    power = max(1 << (side - 1).bit_length(), 64)
+    return power * 3 // 4 if power > 128 and side <= power * 3 // 4 else power
+
+
+@functools.cache
+def _network(segmenter: Segmenter) -> jax.stages.Wrapped:
+    def probabilities(variables: Variables, images: jax.Array) -> jax.Array:
+        return jax.nn.softmax(segmenter.logits(variables, images).transpose(0, 3, 1, 2), axis=1)
+
+    return jax.jit(probabilities, compiler_options=devices.compiler_options())
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    segmenter: Segmenter
+    variables: Variables
+    settings: PredictSettings = PredictSettings()
+    long_side: int = 0
+
+    def predict(self, image: np.ndarray) -> np.ndarray:
+        """RGB uint8 [H, W, 3] -> class indices, uint8 [H, W]."""
+        size = image.shape[0], image.shape[1]
+        working = resize_image(image, working_size(size, self.long_side))
+        if working.shape == image.shape:
+            return np.concatenate([_best_class(band, band.shape[1:]) for band in self._bands(working)])
+        return _best_class(np.concatenate(list(self._bands(working)), axis=1), size)
+
+    def _bands(self, image: np.ndarray) -> Iterator[np.ndarray]:
+        """Class scores [C, rows, W], from top to bottom. Only one row of tiles is held at a time."""
+        height, width = (min(side, self.settings.tile) for side in image.shape[:2])
+        if (height, width) == image.shape[:2]:
+            yield self._averaged(image)
+            return
+        tops, lefts = _starts(image.shape[0], height), _starts(image.shape[1], width)
+        fade = np.outer(_fade(height), _fade(width))
+        band = np.zeros((self.segmenter.head.classes, height, image.shape[1]), np.float32)
+        for top, next_top in zip(tops, [*tops[1:], image.shape[0]], strict=True):
+            for left in lefts:
+                band[:, :, left : left + width] += fade * self._averaged(image[top : top + height, left : left + width])
+            done = next_top - top
+            yield band[:, :done].copy()
+            band[:, : height - done] = band[:, done:]
+            band[:, height - done :] = 0
+
+    def _averaged(self, tile: np.ndarray) -> np.ndarray:
+        """Class probabilities [C, h, w], summed over scales and flips."""
+        size = tile.shape[0], tile.shape[1]
+        return functools.reduce(np.add, (self._at_scale(tile, size, scale) for scale in self.settings.scales))
+
+    def _at_scale(self, tile: np.ndarray, size: Size, scale: float) -> np.ndarray:
+        height, width = scaled_size(size, scale)
+        view = resize_image(tile, (height, width))
+        views = [view, cv2.flip(view, 1)] if self.settings.flip else [view]
+        batch = np.stack([pad(view, (padded_side(height), padded_side(width)), MEAN_COLOR) for view in views])
+        result = np.asarray(_network(self.segmenter)(self.variables, batch))[:, :, :height, :width]
+        planes = result[0] + result[1, :, :, ::-1] if self.settings.flip else result[0]
+        return planes if (height, width) == size else np.stack([resize_image(plane, size) for plane in planes])
+
+
+def _starts(side: int, tile: int) -> list[int]:
+    """Tiles overlap by at least a quarter, and all but the last start on a multiple of 32.
+
+    A network's output depends on where its strides fall, so tiles on one grid agree best where they meet.
+    """
+    step = tile * 3 // 4 // 32 * 32
+    return [*range(0, side - tile, step), side - tile]
+
+
+def _fade(side: int) -> np.ndarray:
+    """A tile's weight, which falls to nearly nothing at its edges so that no seam shows."""
+    distance = np.minimum(np.arange(side), np.arange(side)[::-1]) + 1
+    return np.asarray(np.minimum(distance / (side / 4), 1) ** 2, np.float32)
+
+
+def _best_class(planes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The argmax of scores [C, h, w] at `size`, one class at a time: a large photo's scores would not fit in memory."""
+    best, labels = np.full(size, -1, np.float32), np.zeros(size, np.uint8)
+    for index, plane in enumerate(planes):
+        plane = resize_image(plane, (size[0], size[1]))
+        np.copyto(labels, index, where=plane > best)
+        np.maximum(best, plane, out=best)
+    return labels

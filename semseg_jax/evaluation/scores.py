@@ -1,0 +1,43 @@
+"""mIoU and pixel accuracy, from one confusion matrix over all images at their own size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from semseg_jax.console import track
+from semseg_jax.data.examples import Example, read_ahead
+from semseg_jax.errors import require
+from semseg_jax.evaluation.model import Model
+
+Scores = dict[str, Any]
+
+
+def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.ndarray:
+    """int64 [true class, predicted class]. Ignored pixels fall in a row that is cut off."""
+    pairs = truth.astype(np.uint16) * np.uint16(classes) + prediction
+    return np.bincount(pairs.ravel(), minlength=256 * classes).reshape(256, classes)[:classes].astype(np.int64)
+
+
+def summarize(matrix: np.ndarray, names: Sequence[str]) -> Scores:
+    """In percent. A class that is neither present nor predicted has no IoU and stays out of the mean."""
+    require(matrix.any(), "Every pixel of these masks is ignored, so there is nothing to score. Check the masks.")
+    correct = np.diag(matrix)
+    union = matrix.sum(0) + matrix.sum(1) - correct
+    ious = [float(100 * hits / total) if total else None for hits, total in zip(correct, union, strict=True)]
+    return {
+        "miou": float(np.mean([iou for iou in ious if iou is not None])),
+        "pixel_accuracy": float(100 * correct.sum() / matrix.sum()),
+        "per_class_iou": dict(zip(names, ious, strict=True)),
+    }
+
+
+def score(model: Model, examples: Sequence[Example], split: str) -> Scores:
+    def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
+        return example.image(), model.classes.encode(example.mask()[0], example.describe_mask())
+
+    count = len(model.classes)
+    matrix = np.zeros((count, count), np.int64)
+    for image, truth in track(read_ahead(read, examples), f"Scoring {split}", len(examples)):
+        matrix += confusion(truth, model.predict(image), count)
+    return {**summarize(matrix, model.class_names), "split": split, "images": len(examples)}

@@ -1,0 +1,20 @@
+"""The methods that `method.name` can name: one file each, with an update and a recipe."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from semseg_jax.methods import adversarial, supervised
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+
+class Entry(NamedTuple):
+    method: type[supervised.Supervised]  # its fields with defaults are the config section of the same name
+    recipe: Callable[["Run"], None]
+
+
+METHODS = {
+    "supervised": Entry(supervised.Supervised, supervised.recipe),
+    "adversarial": Entry(adversarial.Adversarial, adversarial.recipe),
+}

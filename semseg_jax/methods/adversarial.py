@@ -1,0 +1,129 @@
+"""Adversarial semi-supervised segmentation (papers A and B, after Hung et al., 2018).
+
+A discriminator D tells predicted class maps from true ones, pixel by pixel. The segmenter G learns to fool it, and
+where it does so on an unlabelled image, its own prediction becomes a label. See docs/adversarial.md.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+
+from semseg_jax.console import warn
+from semseg_jax.errors import require
+from semseg_jax.methods.supervised import Supervised
+from semseg_jax.models.discriminator import SMALLEST_SIDE, Discriminator
+from semseg_jax.ops.losses import binary_cross_entropy, cross_entropy, masked_mean
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class Adversarial(Supervised):
+    w_adv: float = 0.001
+    w_adv_unlabeled: float = 0.001
+    w_semi: float = 0.1
+    threshold: float = 0.2  # T
+    semi_start: float = 0.25  # the share of the run that passes before L_semi counts
+    spectral_norm: bool = True
+    discriminator_width: int = 64
+    discriminator_sees_unlabeled: bool = False
+    discriminator_optimizer: Optimizer = Optimizer("adam", 1e-4, b2=0.99)
+
+    streams = ("labeled", "unlabeled")
+
+    def __post_init__(self) -> None:
+        for key in ("threshold", "semi_start"):
+            require(0 <= getattr(self, key) <= 1, f"adversarial.{key} must be between 0 and 1.")
+        for key in ("w_adv", "w_adv_unlabeled", "w_semi"):
+            require(getattr(self, key) >= 0, f"adversarial.{key} must not be negative.")
+        require(self.discriminator_width > 0, "adversarial.discriminator_width must be positive.")
+
+    @property
+    def discriminator(self) -> Discriminator:
+        return Discriminator(self.discriminator_width, self.spectral_norm, self.segmenter.dtype)
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        discriminator = self.discriminator.initial_variables(key, self.segmenter.head.classes)
+        return State.create(
+            segmenter=Net.create(segmenter, self.optimizer),
+            discriminator=Net.create(discriminator, self.discriminator_optimizer.build(self.steps)),
+        )
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        """Both gradients are taken at the old weights. With no unlabelled images, their terms are left out."""
+        g, d = state.nets["segmenter"], state.nets["discriminator"]
+        g_gradients, (g_collections, fakes, metrics) = jax.grad(self.segmenter_loss, has_aux=True)(
+            g.params, state, batch
+        )
+        (d_loss, d_collections), d_gradients = jax.value_and_grad(self.discriminator_loss, has_aux=True)(
+            d.params, d, batch, fakes
+        )
+        state = state.advanced(
+            segmenter=g.updated(self.optimizer, g_gradients, g_collections),
+            discriminator=d.updated(self.discriminator_optimizer.build(self.steps), d_gradients, d_collections),
+        )
+        return state, {**metrics, "loss_d": d_loss}
+
+    def segmenter_loss(self, params: Tree, state: State, batch: Batch) -> tuple[jax.Array, Tree]:
+        """L_G = L_ce + w_adv L_adv + w_adv_unlabeled L_adv(unlabelled) + w_semi L_semi."""
+        d, collections, fakes = state.nets["discriminator"], state.nets["segmenter"].collections, {}
+
+        def segment(stream: str, shown: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """Each stream has its own batch statistics. Returns G's logits, and D's on the pixels `shown`."""
+            nonlocal collections
+            logits, collections = self.segmenter.training_logits(params, collections, batch[stream]["image"])
+            fakes[stream] = jax.nn.softmax(logits) * shown[..., None]
+            return logits, self.discriminator.judge(d.params, d.collections, fakes[stream])[0]
+
+        # An ignored pixel is all zeros in a one-hot map. Unless it is in the prediction too, it gives the truth away.
+        labels = batch["labeled"]["label"]
+        logits, verdict = segment("labeled", labels != IGNORE)
+        ce, adv = self.label_loss(logits, labels), binary_cross_entropy(verdict, True, batch["labeled"]["valid"])
+        loss, metrics = ce + self.w_adv * adv, {"loss_ce": ce, "loss_adv": adv}
+
+        if "unlabeled" in batch:
+            valid = batch["unlabeled"]["valid"]
+            logits, verdict = segment("unlabeled", valid)
+            trusted = (jax.nn.sigmoid(verdict) > self.threshold) & valid
+            adv, semi = binary_cross_entropy(verdict, True, valid), cross_entropy(logits, logits.argmax(-1), trusted)
+            semi *= state.step >= round(self.semi_start * self.steps)
+            loss += self.w_adv_unlabeled * adv + self.w_semi * semi
+            share = masked_mean(trusted.astype(jnp.float32), valid)
+            metrics |= {"loss_adv_unlabeled": adv, "loss_semi": semi, "trusted_share": share}
+        return loss, (collections, fakes, {"loss": loss, **metrics})
+
+    def discriminator_loss(self, params: Tree, d: Net, batch: Batch, fakes: Tree) -> tuple[jax.Array, Variables]:
+        """L_D = (BCE(D(prediction), 0) + BCE(D(one-hot truth), 1)) / 2."""
+
+        def term(maps: jax.Array, stream: str, real: bool) -> tuple[jax.Array, Variables]:
+            verdict, collections = self.discriminator.judge(params, d.collections, maps)
+            return binary_cross_entropy(verdict, real, batch[stream]["valid"]), collections
+
+        truth = jax.nn.one_hot(batch["labeled"]["label"], self.segmenter.head.classes, dtype=fakes["labeled"].dtype)
+        on_real, collections = term(truth, "labeled", True)
+        seen = list(fakes) if self.discriminator_sees_unlabeled else ["labeled"]
+        on_fake = sum(term(fakes[stream], stream, False)[0] for stream in seen) / len(seen)
+        return (on_real + on_fake) / 2, collections
+
+    def predict(self, state: State, images: jax.Array) -> dict[str, jax.Array]:
+        d, logits = state.nets["discriminator"], self.segmenter.logits(state.nets["segmenter"].variables, images)
+        verdict, _ = self.discriminator.judge(d.params, d.collections, jax.nn.softmax(logits))
+        return {
+            "prediction": logits.argmax(-1).astype(jnp.uint8),
+            "discriminator's confidence": jax.nn.sigmoid(verdict),
+        }
+
+
+def recipe(run: "Run") -> None:
+    require(
+        min(run.data.crop_size) >= SMALLEST_SIDE,
+        f"The discriminator needs a data.crop_size of at least {SMALLEST_SIDE} on each side.",
+    )
+    if not run.dataset["unlabeled"]:
+        warn("there are no unlabelled images, so only the adversarial loss on the labelled ones is used.")
+    run.finish(run.train("main", Adversarial.of(run, run.config["adversarial"])))

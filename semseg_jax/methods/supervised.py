@@ -1,0 +1,61 @@
+"""Training on the labelled images alone: the baseline of every other method, and the fields that they share."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from semseg_jax.models.segmenter import Segmenter
+from semseg_jax.ops.losses import LabelLoss
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.settings import from_section
+from semseg_jax.state import Batch, Metrics, Net, State, Tree, Variables
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class Supervised:
+    segmenter: Segmenter
+    optimizer: optax.GradientTransformation
+    label_loss: LabelLoss
+    steps: int
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled",)
+
+    @classmethod
+    def of(cls, run: "Run", section: dict[str, Any] | None = None) -> Self:
+        """The method on the run's network, optimizer and loss. `section` holds its own settings."""
+        steps = run.settings.steps
+        return from_section(
+            cls,
+            section or {},
+            segmenter=run.segmenter,
+            optimizer=from_section(Optimizer, run.config["optimizer"]).build(steps),
+            label_loss=from_section(LabelLoss, run.config["loss"], class_pixels=run.dataset.class_pixels),
+            steps=steps,
+        )
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        return State.create(segmenter=Net.create(segmenter, self.optimizer))
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        net, labeled = state.nets["segmenter"], batch["labeled"]
+
+        def loss_of(params: Tree) -> tuple[jax.Array, Variables]:
+            logits, collections = self.segmenter.training_logits(params, net.collections, labeled["image"])
+            return self.label_loss(logits, labeled["label"]), collections
+
+        (loss, collections), gradients = jax.value_and_grad(loss_of, has_aux=True)(net.params)
+        return state.advanced(segmenter=net.updated(self.optimizer, gradients, collections)), {"loss": loss}
+
+    def predict(self, state: State, images: jax.Array) -> dict[str, jax.Array]:
+        logits = self.segmenter.logits(state.nets["segmenter"].variables, images)
+        return {"prediction": logits.argmax(-1).astype(jnp.uint8)}
+
+
+def recipe(run: "Run") -> None:
+    run.finish(run.train("main", Supervised.of(run)))

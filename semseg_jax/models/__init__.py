@@ -1,0 +1,1 @@
+"""Networks: backbones, heads, the segmenter that joins any two, and the discriminator."""

@@ -1,0 +1,25 @@
+"""What every backbone offers."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+
+from semseg_jax.ops.resize import FeatureMap
+
+# Applied to the output of each stage (1 to 4) before the next one reads it. Self-attention enters here.
+Refine = Callable[[int, jax.Array], jax.Array]
+
+
+class Backbone(nn.Module):
+    def __call__(self, x: jax.Array, train: bool, output_stride: int, refine: Refine) -> list[FeatureMap]:
+        """Normalised images [B, H, W, 3] -> feature maps from fine to coarse, none coarser than `output_stride`."""
+        raise NotImplementedError
+
+    def torch_name(self, layer: tuple[str, ...]) -> str:
+        """The name in the pretrained file of the layer at this path."""
+        raise NotImplementedError
+
+    def is_unused(self, tensor: str) -> bool:
+        """Whether this tensor of the pretrained file belongs to the image classifier on top."""
+        raise NotImplementedError

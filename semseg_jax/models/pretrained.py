@@ -1,0 +1,83 @@
+"""Pretrained backbone weights, from the Hugging Face hub or a file in timm's or torchvision's naming."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from semseg_jax.errors import UserError, require, some
+from semseg_jax.models.backbone import Backbone
+from semseg_jax.state import Variables
+
+TORCH_SUFFIXES = (".pth", ".pt", ".bin")
+TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+WAYS_OUT = (
+    "Set model.weights to a hub name that you can reach, to a .safetensors or .pth file, "
+    "or to `none` to start from random weights."
+)
+
+
+def is_file_name(source: str) -> bool:
+    return source.lower().endswith((".safetensors", *TORCH_SUFFIXES)) or Path(source).expanduser().is_file()
+
+
+def with_pretrained(variables: Variables, backbone: Backbone, source: str) -> Variables:
+    """A segmenter's `variables` with the backbone's replaced. Every tensor on either side must find its match."""
+    if source == "none":
+        return variables
+    tensors = _backbone_tensors(_read(Path(source).expanduser() if is_file_name(source) else _download(source)))
+    flat, faults = traverse_util.flatten_dict(variables), []
+    for path, initial in flat.items():
+        _, module, *layer, leaf = path
+        if module != "backbone":
+            continue
+        name = f"{backbone.torch_name(tuple(layer))}.{TORCH_LEAVES[leaf]}"
+        if name not in tensors:
+            faults.append(f"{name} is missing")
+            continue
+        tensor = tensors.pop(name).astype(np.float32)
+        flat[path] = tensor.transpose(2, 3, 1, 0).copy() if tensor.ndim == 4 else tensor
+        if flat[path].shape != initial.shape:
+            faults.append(f"{name} has another shape, {tensor.shape}")
+    unused = [name for name in tensors if not (backbone.is_unused(name) or name.endswith("num_batches_tracked"))]
+    faults += [f"{name} has no place" for name in unused]
+    require(not faults, f"model.weights={source} does not fit model.backbone: {some(faults, 3)}. {WAYS_OUT}")
+    return dict(traverse_util.unflatten_dict(flat))
+
+
+def _backbone_tensors(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Looks inside `DataParallel`, and inside a whole segmentation network such as torchvision's DeepLab-v3."""
+    for prefix in ("module.", "backbone."):
+        inner = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        tensors = inner or tensors
+    return tensors
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        cause = type(error).__name__
+        raise UserError(f"The weights {name} could not be fetched from huggingface.co ({cause}). {WAYS_OUT}") from error
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    require(path.is_file(), f"model.weights: there is no file {path}. {WAYS_OUT}")
+    try:
+        return _read_torch(path) if path.suffix.lower() in TORCH_SUFFIXES else safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
+        raise UserError(f"model.weights: {path} is damaged, or is not a file of plain weights. {WAYS_OUT}") from error
+
+
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(f"Reading {path} needs PyTorch: pip install torch. Or convert it to .safetensors.") from error
+    content = torch.load(path, map_location="cpu", weights_only=True)
+    content = content.get("state_dict", content.get("model", content))
+    return {name: tensor.float().numpy() for name, tensor in content.items() if torch.is_tensor(tensor)}

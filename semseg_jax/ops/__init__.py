@@ -1,0 +1,1 @@
+"""Pure functions of arrays: convolution, normalisation, attention, resizing, losses and optimizers."""

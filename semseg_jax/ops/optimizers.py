@@ -1,0 +1,73 @@
+"""The settings of one network's optimizer, and the optax chain that they describe."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import optax
+
+from semseg_jax.errors import choose, require
+from semseg_jax.state import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    name: str = "sgd"
+    learning_rate: float = 2.5e-4
+    head_multiplier: float = 1.0  # for all weights outside the backbone
+    momentum: float = 0.9  # Adam's b1 too
+    b2: float = 0.999
+    weight_decay: float = 0.0
+    schedule: str = "poly"
+    warmup: float = 0.0  # a share of the stage
+    clip_norm: float = 0.0  # 0 is off
+    freeze_norms: bool = False  # the scale and offset of the backbone's batch norms
+
+    def __post_init__(self) -> None:
+        choose("optimizer.name", self.name, DIRECTIONS)
+        choose("optimizer.schedule", self.schedule, DECAYS)
+        for key in ("momentum", "b2", "warmup"):
+            require(0 <= getattr(self, key) < 1, f"optimizer.{key} must be at least 0 and under 1.")
+        for key in ("learning_rate", "head_multiplier", "weight_decay", "clip_norm"):
+            require(getattr(self, key) >= 0, f"optimizer.{key} must not be negative.")
+
+    def rate(self, steps: int) -> optax.Schedule:
+        warmup = int(self.warmup * steps)
+        decay = DECAYS[self.schedule](self.learning_rate, steps - warmup)
+        if not warmup:
+            return decay
+        rise = optax.linear_schedule(self.learning_rate / warmup, self.learning_rate, warmup - 1)
+        return optax.join_schedules([rise, decay], [warmup])
+
+    def build(self, steps: int) -> optax.GradientTransformation:
+        def group(multiplier: float) -> optax.GradientTransformation:
+            rate = optax.scale_by_learning_rate(self.rate(steps))
+            return optax.chain(*DIRECTIONS[self.name](self), rate, optax.scale(multiplier))
+
+        groups = {"backbone": group(1.0), "head": group(self.head_multiplier)}
+        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+        # Frozen gradients are zeroed first, so that they do not count in the clipped norm.
+        freeze = optax.masked(optax.set_to_zero(), lambda params: jax.tree.map("frozen".__eq__, self._groups(params)))
+        return optax.chain(freeze, clip, optax.multi_transform({**groups, "frozen": optax.set_to_zero()}, self._groups))
+
+    def _groups(self, params: Tree) -> Tree:
+        def group(path: tuple[jax.tree_util.DictKey, ...], _: jax.Array) -> str:
+            if path[0].key != "backbone":
+                return "head"
+            return "frozen" if self.freeze_norms and path[-2].key == "norm" else "backbone"
+
+        return jax.tree_util.tree_map_with_path(group, params)
+
+
+# As in PyTorch, SGD and Adam add the decay to the gradient, and AdamW adds it to the step.
+DIRECTIONS: dict[str, Callable[[Optimizer], list[optax.GradientTransformation]]] = {
+    "sgd": lambda o: [optax.add_decayed_weights(o.weight_decay), optax.trace(o.momentum)],
+    "adam": lambda o: [optax.add_decayed_weights(o.weight_decay), optax.scale_by_adam(o.momentum, o.b2)],
+    "adamw": lambda o: [optax.scale_by_adam(o.momentum, o.b2), optax.add_decayed_weights(o.weight_decay)],
+}
+
+DECAYS: dict[str, Callable[[float, int], optax.Schedule]] = {
+    "poly": lambda rate, steps: optax.polynomial_schedule(rate, 0.0, 0.9, steps),
+    "cosine": optax.cosine_decay_schedule,
+    "constant": lambda rate, steps: optax.constant_schedule(rate),
+}

@@ -1,0 +1,45 @@
+"""Bilinear resampling at stated positions, which `jax.image.resize` cannot do."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+
+def _weights(positions: np.ndarray, length: int) -> np.ndarray:
+    """[len(positions), length]: each row blends the two cells around a position, and repeats the edge beyond it."""
+    distance = np.abs(np.clip(positions, 0, length - 1)[:, None] - np.arange(length))
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def interpolate(x: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
+    """x [B, H, W, C] at fractional rows and columns -> [B, len(rows), len(columns), C]."""
+    x = jnp.einsum("jw,bhwc->bhjc", _weights(columns, x.shape[2]).astype(x.dtype), x)
+    return jnp.einsum("ih,bhjc->bijc", _weights(rows, x.shape[1]).astype(x.dtype), x)
+
+
+def resize(x: jax.Array, size: tuple[int, ...]) -> jax.Array:
+    """To size = (height, width), with aligned corners."""
+    return interpolate(x, np.linspace(0, x.shape[1] - 1, size[0]), np.linspace(0, x.shape[2] - 1, size[1]))
+
+
+class FeatureMap(struct.PyTreeNode):
+    """values [B, h, w, C], whose cell i is centred on the image's pixel `origin + stride * i` along both axes."""
+
+    values: jax.Array
+    stride: int = struct.field(pytree_node=False)
+    origin: float = struct.field(pytree_node=False, default=0.0)
+
+    def sampled(self, size: tuple[int, ...], stride: int = 1, origin: float = 0.0) -> jax.Array:
+        """The values on another grid over the same image.
+
+        Where the image's sides are a multiple of the stride plus one (321), this is a resize with aligned corners.
+        At other sizes aligning the corners would shift the far edge by up to a stride; this shifts nothing.
+        """
+        if (size, stride, origin) == (self.values.shape[1:3], self.stride, self.origin):
+            return self.values
+        rows, columns = ((origin + stride * np.arange(side) - self.origin) / self.stride for side in size)
+        return interpolate(self.values, rows, columns)
+
+    def sampled_like(self, other: "FeatureMap") -> jax.Array:
+        return self.sampled(other.values.shape[1:3], other.stride, other.origin)

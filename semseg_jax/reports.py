@@ -1,0 +1,41 @@
+"""The tables that commands print."""
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from semseg_jax.console import console, say, warn
+from semseg_jax.data.dataset import Dataset
+from semseg_jax.errors import some
+from semseg_jax.evaluation.scores import Scores
+
+
+def show_dataset(dataset: Dataset) -> None:
+    classes, total = dataset.classes, sum(dataset.class_pixels)
+    say("Images: " + ", ".join(f"{len(files)} {role}" for role, files in dataset.roles.items() if files))
+    table = _table("class", "mask value", "% of labelled pixels")
+    for name, value, pixels in zip(classes.names, classes.values, dataset.class_pixels, strict=True):
+        table.add_row(Text(name), str(value), f"{100 * pixels / total:.2f}")
+    console.print(table)
+    say(f"Ignored mask values: {some(classes.ignore, 20) or 'none'}")
+    absent = [name for name, pixels in zip(classes.names, dataset.class_pixels, strict=True) if not pixels]
+    if absent:
+        warn(f"no labelled training image shows {some(absent)}, so the model cannot learn to find them.")
+
+
+def show_scores(scores: Scores) -> None:
+    table = _table("class", "IoU")
+    for name, iou in scores["per_class_iou"].items():
+        table.add_row(Text(name), "absent" if iou is None else f"{iou:.1f}")
+    console.print(table)
+    say(
+        f"mIoU {scores['miou']:.1f}, pixel accuracy {scores['pixel_accuracy']:.1f}, "
+        f"on {scores['images']} images ({scores['split']})"
+    )
+
+
+def _table(first: str, *numbers: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD)
+    for title in numbers:
+        table.add_column(title, justify="right")
+    return table

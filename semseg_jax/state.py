@@ -1,0 +1,50 @@
+"""Everything that training changes, as arrays only."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+Tree = Any
+Variables = Mapping[str, Tree]
+Batch = Mapping[str, Mapping[str, jax.Array]]  # stream -> field -> [B, H, W, ...]
+Metrics = dict[str, jax.Array]
+
+IGNORE = 255  # The label of a pixel that counts in no loss and no score.
+
+
+class Net(struct.PyTreeNode):
+    """One network: its weights, its mutable collections (batch statistics, say) and its optimizer's state."""
+
+    params: Tree
+    collections: dict[str, Tree]
+    optimizer_state: Tree
+
+    @classmethod
+    def create(cls, variables: Variables, optimizer: optax.GradientTransformation) -> "Net":
+        collections = {name: tree for name, tree in variables.items() if name != "params"}
+        return cls(variables["params"], collections, optimizer.init(variables["params"]))
+
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.params, **self.collections}
+
+    def updated(self, optimizer: optax.GradientTransformation, gradients: Tree, collections: Variables) -> "Net":
+        updates, optimizer_state = optimizer.update(gradients, self.optimizer_state, self.params)
+        return Net(optax.apply_updates(self.params, updates), dict(collections), optimizer_state)
+
+
+class State(struct.PyTreeNode):
+    step: jax.Array
+    nets: dict[str, Net]
+    extras: dict[str, Tree]
+
+    @classmethod
+    def create(cls, extras: dict[str, Tree] | None = None, **nets: Net) -> "State":
+        return cls(jnp.zeros((), jnp.int32), nets, extras or {})
+
+    def advanced(self, extras: dict[str, Tree] | None = None, **nets: Net) -> "State":
+        return State(self.step + 1, {**self.nets, **nets}, {**self.extras, **(extras or {})})

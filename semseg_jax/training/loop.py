@@ -1,0 +1,104 @@
+"""The one training loop. It knows no method by name."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import jax
+
+from semseg_jax import devices
+from semseg_jax.console import progress_bar
+from semseg_jax.errors import Interrupted, require
+from semseg_jax.state import Batch, Metrics, State, Tree
+from semseg_jax.training.checkpoints import Checkpoints, diverged
+from semseg_jax.training.logs import Log
+from semseg_jax.training.method import Method
+from semseg_jax.training.settings import TrainSettings
+
+
+def jit_update(method: Method) -> jax.stages.Wrapped:
+    """The method's step, with the batch sharded over all devices and the state updated in place."""
+
+    def update(state: State, batch: Batch, stage_key: jax.Array) -> tuple[State, Metrics]:
+        return method.update(state, batch, jax.random.fold_in(stage_key, state.step))
+
+    replicated, sharded = devices.shardings()
+    return jax.jit(
+        update,
+        in_shardings=(replicated, sharded, replicated),
+        out_shardings=replicated,
+        donate_argnums=0,
+        compiler_options=devices.compiler_options(),
+    )
+
+
+def train(
+    method: Method,
+    state: State,
+    batches: Iterator[Tree],
+    key: jax.Array,
+    settings: TrainSettings,
+    checkpoints: Checkpoints,
+    log: Log,
+    validate: Callable[[State, int], dict[str, float]],
+) -> State:
+    """Takes `state` to the method's last step."""
+    start, update, previous = int(state.step), None, {}
+    validated = {math.ceil(method.steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
+    with progress_bar() as bar, _deferred_signals() as signals:
+        task = bar.add_task("Compiling", total=method.steps, completed=start)
+        for step, batch in enumerate(batches, start + 1):
+            if update is None:
+                update, clock = jit_update(method).lower(state, batch, key).compile(), _Clock(start)
+            state, metrics = update(state, batch, key)
+            # Waiting for the step before, not this one, keeps the device busy.
+            _finite(previous, step - 1)
+            previous = metrics
+            bar.update(task, completed=step, description="Training")
+            if step % settings.log_every == 0 or step in validated:
+                values, seconds = _finite(metrics, step), clock.seconds_per_step(step)
+                log.write(step, seconds, values | (validate(state, step) if step in validated else {}))
+                clock = _Clock(step)
+            stopping = bool(signals)
+            if stopping or step == method.steps or checkpoints.is_due(step):
+                _finite(metrics, step)
+                checkpoints.save(step, state)
+            if stopping:
+                raise Interrupted(signals[0], step)
+    return state
+
+
+class _Clock:
+    def __init__(self, step: int) -> None:
+        self._step, self._time = step, time.perf_counter()
+
+    def seconds_per_step(self, step: int) -> float:
+        return (time.perf_counter() - self._time) / (step - self._step)
+
+
+def _finite(metrics: Metrics, step: int) -> dict[str, float]:
+    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+    broken = [name for name, value in values.items() if not math.isfinite(value)]
+    require(not broken, diverged(" and ".join(broken), step))
+    return values
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM, so that the step in hand is finished and saved. A second signal acts at once."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def receive(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(number, originals[signal.Signals(number)])
+
+    originals = {number: signal.signal(number, receive) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in originals.items():
+            signal.signal(number, handler)

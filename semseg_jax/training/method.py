@@ -1,0 +1,25 @@
+"""What the loop asks of a method."""
+
+from typing import ClassVar, Protocol
+
+import jax
+
+from semseg_jax.state import Batch, Metrics, State, Variables
+
+
+class Method(Protocol):
+    """A frozen dataclass whose fields are a paper's symbols. Its three functions are pure."""
+
+    streams: ClassVar[tuple[str, ...]]  # the batches that `update` is given
+
+    @property
+    def steps(self) -> int: ...
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        """`segmenter` is a fresh network: a pretrained backbone under a random head."""
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        """One whole step, of all the method's networks."""
+
+    def predict(self, state: State, images: jax.Array) -> dict[str, jax.Array]:
+        """Maps [B, H, W] to draw while training, by title: uint8 labels, or floats from 0 to 1."""

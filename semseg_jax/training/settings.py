@@ -1,0 +1,24 @@
+"""The config's `train` section."""
+
+import dataclasses
+
+from semseg_jax.errors import require
+
+# These never change a run's result, so they may differ when it resumes.
+FREE_KEYS = ("log_every", "evaluations", "checkpoint_every", "checkpoint_minutes")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    steps: int = 20_000
+    batch_size: int = 8  # images per stream, over all devices
+    precision: str = "auto"
+    log_every: int = 50
+    evaluations: int = 10  # how often a stage is scored on val and drawn, its end included
+    checkpoint_every: int = 1000
+    checkpoint_minutes: float = 10.0
+
+    def __post_init__(self) -> None:
+        for key in ("steps", "batch_size", *FREE_KEYS):
+            require(getattr(self, key) > 0, f"train.{key} must be positive.")
+        require(self.precision in ("auto", "float32", "bfloat16"), "train.precision must be auto, float32 or bfloat16.")

@@ -1,0 +1,70 @@
+"""A work directory holds one run: its settings and list of files are stored once, and guarded afterwards."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from semseg_jax.errors import UserError, require, some
+from semseg_jax.storage import read_json, write_json
+
+FORMAT = 1  # of run.json and the checkpoints
+PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "results.json", "model")
+ENTRIES = ("config.json", "tensorboard", "pictures", "parameters.txt", *PROGRESS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workdir:
+    path: Path
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    def has_run(self) -> bool:
+        """A start that failed before it logged or saved anything does not count, so a corrected command is accepted."""
+        require(not self.path.is_file(), f"--workdir={self.path} is a file. Give a folder.")
+        if not (self.path / "run.json").exists():
+            foreign = [name for name in ENTRIES if (self.path / name).exists()]
+            require(not foreign, f"{self.path} holds {some(foreign)}, but not from a run. Choose another --workdir.")
+            return False
+        files = (file for name in PROGRESS for file in (self.path / name, *(self.path / name).rglob("*")))
+        return any(file.is_file() and file.stat().st_size for file in files)
+
+    def store(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> None:
+        write_json(self.path / "run.json", {"format": FORMAT, **record})
+        write_json(self.path / "config.json", config)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The resolved config, and the record of `auto` keys, classes and files."""
+        for name in ("config.json", "run.json"):
+            require((self.path / name).exists(), f"{self.path} has no {name}. Give the work directory of a run.")
+        record = read_json(self.path / "run.json")
+        require(
+            record.get("format") == FORMAT,
+            f"{self.path} is in format {record.get('format')}, and this release reads {FORMAT}. Upgrade semseg-jax.",
+        )
+        return read_json(self.path / "config.json"), record
+
+    def refuse(self, differences: Collection[str]) -> None:
+        lines = "".join(f"\n  {line}" for line in differences)
+        require(
+            not differences,
+            f"{self.path} holds a different run:{lines}\nRepeat that run's settings to resume it, "
+            "or choose another --workdir.",
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from error
+        with lock:
+            yield
