@@ -3,7 +3,7 @@
     python main.py --config=configs/voc_semi.py
 
 Quoted, not reproduced: AdvSemiSeg scores 69.5 mIoU here from a COCO-trained backbone, and paper A reports 1.4 to 2.5
-more. The default ImageNet weights cost 3 to 4 points; docs/adversarial.md says how to load COCO's.
+more. The default ImageNet weights cost 3 to 4 points; docs/methods/adversarial.md says how to load COCO's.
 """
 
 from ml_collections import ConfigDict

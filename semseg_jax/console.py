@@ -22,7 +22,7 @@ def warn(message: str) -> None:
 
 def progress_bar(count: progress.ProgressColumn | None = None) -> progress.Progress:
     """Draws only on a terminal, and clears itself at the end."""
-    columns = [
+    columns: list[str | progress.ProgressColumn] = [
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         count or progress.MofNCompleteColumn(),

@@ -1,5 +1,6 @@
 """What we run on, and what follows from it: the precision, the sharding and the compiler's options."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from semseg_jax.storage import cache_folder
 
 def announce() -> None:
     say(f"Device: {jax.device_count()} x {jax.devices()[0].device_kind} (JAX {jax.__version__})")
-    if jax.default_backend() == "cpu" and jax.config.values["jax_platforms"] != "cpu" and _has_nvidia_gpu():
+    if jax.default_backend() == "cpu" and os.environ.get("JAX_PLATFORMS") != "cpu" and _has_nvidia_gpu():
         warn('this machine has a GPU, but JAX fell back to the CPU. To use it: pip install -U "jax[cuda13]"')
 
 

@@ -48,9 +48,14 @@ class Classes:
         return len(self.names)
 
     def ignoring(self, values: Sequence[int]) -> "Classes":
-        kept = [row for row in zip(self.names, self.colors, self.values, strict=True) if row[2] not in values]
-        names, colors, kept_values = (tuple(row[i] for row in kept) for i in range(3))
-        return Classes(names, colors, kept_values, tuple(sorted({*self.ignore, *values})), self.grey)  # type: ignore[arg-type]
+        kept = [index for index, value in enumerate(self.values) if value not in values]
+        return dataclasses.replace(
+            self,
+            names=tuple(self.names[index] for index in kept),
+            colors=tuple(self.colors[index] for index in kept),
+            values=tuple(self.values[index] for index in kept),
+            ignore=tuple(sorted({*self.ignore, *values})),
+        )
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
@@ -61,7 +66,7 @@ class Classes:
 
     def encode(self, mask: np.ndarray, origin: str) -> np.ndarray:
         """A mask's own values -> uint8 class indices, with IGNORE where no class counts."""
-        labels = self._table.take(mask)
+        labels: np.ndarray = self._table.take(mask)
         if labels.min() < 0:
             raise UserError(
                 f"{origin} holds the value {some(np.unique(mask[labels < 0]).tolist())}, which is not among the "
@@ -76,7 +81,7 @@ class Classes:
         image = Image.fromarray(values.take(labels))
         if not self.grey and values.dtype == np.uint8:
             palette = np.zeros((256, 3), np.uint8)
-            palette[values] = self.colors
+            palette[list(self.values)] = self.colors
             image.putpalette(palette.tobytes())
         return image
 

@@ -10,7 +10,7 @@ from typing import Any
 from semseg_jax.console import warn
 from semseg_jax.data import lists, survey
 from semseg_jax.data.classes import Classes
-from semseg_jax.data.examples import Example, Source
+from semseg_jax.data.examples import Example, Source, without_copies
 from semseg_jax.data.inference import infer_classes
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import open_source
@@ -76,7 +76,13 @@ def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabel
     train = source.keyed("train")
     masked = {key: example for key, example in train.items() if example.has_mask}
     val = source.keyed("val") or _held_out(masked, settings.val_fraction)
-    candidates = [key for key in masked if key not in val]
+
+    def unseen(examples: dict[str, Example]) -> dict[str, Example]:
+        """A published split stays as it is. A user's folders often hold a photo twice."""
+        examples = {key: example for key, example in examples.items() if key not in val}
+        return without_copies(examples, val.values()) if settings.name == "folder" else examples
+
+    candidates = list(unseen(masked))
     if settings.labeled_list:
         names = lists.select(Path(settings.labeled_list), "data.labeled_list", [e.name for e in masked.values()])
         chosen = {key for key in candidates if masked[key].name in names}
@@ -85,10 +91,13 @@ def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabel
         count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
         chosen = set(_shuffled(candidates, seed)[:count])
     require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
-    unlabeled = {key: e for key, e in source.keyed("train", "extra").items() if key not in chosen and key not in val}
+    unlabeled = {}
+    if with_unlabeled:
+        unlabeled = unseen({key: example for key, example in train.items() if key not in chosen})
+        unlabeled |= without_copies(source.keyed("extra"), source.train + source.val + source.test)
     return {
         "labeled": {key: example for key, example in masked.items() if key in chosen},
-        "unlabeled": unlabeled if with_unlabeled else {},
+        "unlabeled": unlabeled,
         "val": val,
         "test": source.keyed("test") if settings.eval_split == "test" else {},
     }

@@ -3,6 +3,8 @@
 import abc
 import collections
 import dataclasses
+import functools
+import hashlib
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -88,6 +90,27 @@ class Source:
 
     def keyed(self, *groups: str) -> dict[str, Example]:
         return {f"{group}/{example.name}": example for group in groups for example in getattr(self, group)}
+
+
+def without_copies(examples: dict[str, Example], others: Iterable[Example]) -> dict[str, Example]:
+    """Leaves out each image file that has the same bytes as one of `others`. Only files of equal size are opened."""
+
+    @functools.cache
+    def digest(path: Path) -> bytes:
+        return hashlib.sha256(path.read_bytes()).digest()
+
+    @functools.cache
+    def digests(size: int) -> set[bytes]:
+        return set(map(digest, by_size[size]))
+
+    def is_copy(path: Path) -> bool:
+        return (size := path.stat().st_size) in by_size and digest(path) in digests(size)
+
+    by_size = collections.defaultdict(list)
+    for other in others if examples else ():
+        if isinstance(other, FileExample):
+            by_size[other.image_path.stat().st_size].append(other.image_path)
+    return {key: e for key, e in examples.items() if not (isinstance(e, FileExample) and is_copy(e.image_path))}
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

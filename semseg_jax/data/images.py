@@ -92,6 +92,10 @@ def read_mask(path: Path) -> tuple[np.ndarray, list[int]]:
             (colors == colors[..., :1]).all(),
             f"{path} is a colour mask. Save masks with one value per class: as grey or palette PNGs.",
         )
+        require(
+            values.shape[-1] == 3 or (values[..., -1] == 255).all() or (values[..., -1] == values[..., 0]).all(),
+            f"{path} has transparent pixels, whose class is unclear. Save the mask without transparency.",
+        )
         values = values[..., 0]
     return as_mask(values, str(path)), palette
 

@@ -44,20 +44,35 @@ def _tails(name: str) -> Iterator[str]:
     return ("/".join(parts[start:]) for start in range(len(parts)))
 
 
-def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
-    """Those of `names` that the file lists, as bare names or paths. What follows on a line (a mask) is passed over."""
-    whole = {next(_tails(name)): [name] for name in names}
-    partial = collections.defaultdict(list)
+def _index(names: Sequence[str]) -> dict[str, list[str]]:
+    """The names that each tail could mean. A whole name wins over the tail of a longer one."""
+    index = collections.defaultdict(list)
     for name in names:
         for tail in _tails(name):
-            partial[tail].append(name)
-    selected, unknown = set(), []
+            index[tail].append(name)
+    return index | {next(_tails(name)): [name] for name in names}
+
+
+def _first_image(line: str, index: dict[str, list[str]]) -> tuple[list[str], str]:
+    """What the line begins with, and the rest of it. Names may hold spaces, so longer readings go first."""
+    up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
+    for reading in (up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]):
+        for tail in _tails(reading):
+            if tail in index:
+                return index[tail], line[line.find(reading) + len(reading) :].strip(',;" \t')
+    return [], ""
+
+
+def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
+    """Those of `names` that the file lists, as bare names or paths. A mask after the image is passed over."""
+    index, selected, unknown = _index(names), set(), []
     for number, line in read_lines(path, key):
-        up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
-        readings = [up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]]
-        tails = (tail for reading in readings for tail in _tails(reading))
-        matches = next((whole.get(tail) or partial[tail] for tail in tails if tail in partial), [])
-        require(len(matches) < 2, f"{key}: line {number} of {path} fits {some(matches)}. Write its folder too.")
+        matches, rest = _first_image(line, index)
+        matches = sorted({*matches, *(_first_image(rest, index)[0] if rest else ())})
+        require(
+            len(matches) < 2,
+            f"{key}: line {number} of {path} fits {some(matches)}. Write one image a line, with its subfolder.",
+        )
         selected.update(matches)
         if not matches:
             unknown.append(f"line {number} ({line[:80]})")

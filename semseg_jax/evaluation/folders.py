@@ -1,10 +1,13 @@
 """Predicting a folder of images into masks and overlays."""
 
 import collections
+import contextlib
+import zlib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from semseg_jax.console import track, warn
 from semseg_jax.data.examples import read_ahead
@@ -14,9 +17,11 @@ from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.pictures import overlay
 from semseg_jax.storage import atomic, read_json, write_json
 
+CHECKSUM = "semseg-jax checksum"  # a text chunk in each predicted mask
+
 
 def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
-    """Returns how many images were predicted, and how many could not be read."""
+    """Returns how many images were predicted, and how many were skipped."""
     folders = [output / "masks", output / "overlays"]
     require(images.exists(), f"--images: there is no file or folder {images}. Check the path.")
     require(
@@ -34,17 +39,34 @@ def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
             warn(f"skipped: {error}")
             return path, None
 
-    def write(result: tuple[Path, np.ndarray, np.ndarray]) -> None:
+    def write(result: tuple[Path, np.ndarray, np.ndarray]) -> bool:
         path, image, labels = result
-        with atomic(folders[0] / f"{names[path]}.png") as partial:
-            model.classes.to_image(labels).save(partial, compress_level=3)
+        mask_path, mask, notes = folders[0] / f"{names[path]}.png", model.classes.to_image(labels), PngInfo()
+        if mask_path.exists() and not _is_untouched(mask_path):
+            warn(f"skipped: {mask_path} was changed after it was predicted. Remove it to have it predicted again.")
+            return False
+        notes.add_text(CHECKSUM, _checksum(mask))
+        with atomic(mask_path) as partial:
+            mask.save(partial, compress_level=3, pnginfo=notes)
         with atomic(folders[1] / f"{names[path]}.jpg") as partial:
             Image.fromarray(overlay(image, labels, model.classes)).save(partial, quality=90)
+        return True
 
     decoded = track(read_ahead(read, paths), "Predicting", len(paths))
     results = ((path, image, model.predict(image)) for path, image in decoded if image is not None)
-    written = sum(1 for _ in read_ahead(write, results))
+    written = sum(read_ahead(write, results))
     return written, len(paths) - written
+
+
+def _checksum(mask: Image.Image) -> str:
+    return str(zlib.crc32(mask.tobytes()))
+
+
+def _is_untouched(path: Path) -> bool:
+    """People correct predicted masks to use them as labels. That work must survive another `predict`."""
+    with contextlib.suppress(OSError), Image.open(path) as mask:
+        return mask.info.get(CHECKSUM) == _checksum(mask)
+    return False
 
 
 def _output_names(paths: list[Path], root: Path) -> dict[Path, str]:

@@ -1,11 +1,11 @@
 """Adversarial semi-supervised segmentation (papers A and B, after Hung et al., 2018).
 
 A discriminator D tells predicted class maps from true ones, pixel by pixel. The segmenter G learns to fool it, and
-where it does so on an unlabelled image, its own prediction becomes a label. See docs/adversarial.md.
+where it does so on an unlabelled image, its own prediction becomes a label. See docs/methods/adversarial.md.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ class Adversarial(Supervised):
     discriminator_sees_unlabeled: bool = False
     discriminator_optimizer: Optimizer = Optimizer("adam", 1e-4, b2=0.99)
 
-    streams = ("labeled", "unlabeled")
+    streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
 
     def __post_init__(self) -> None:
         for key in ("threshold", "semi_start"):
@@ -57,12 +57,10 @@ class Adversarial(Supervised):
     def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         """Both gradients are taken at the old weights. With no unlabelled images, their terms are left out."""
         g, d = state.nets["segmenter"], state.nets["discriminator"]
-        g_gradients, (g_collections, fakes, metrics) = jax.grad(self.segmenter_loss, has_aux=True)(
-            g.params, state, batch
-        )
-        (d_loss, d_collections), d_gradients = jax.value_and_grad(self.discriminator_loss, has_aux=True)(
-            d.params, d, batch, fakes
-        )
+        g_backward = jax.grad(self.segmenter_loss, has_aux=True)
+        g_gradients, (g_collections, fakes, metrics) = g_backward(g.params, state, batch)
+        d_backward = jax.value_and_grad(self.discriminator_loss, has_aux=True)
+        (d_loss, d_collections), d_gradients = d_backward(d.params, d, batch, fakes)
         state = state.advanced(
             segmenter=g.updated(self.optimizer, g_gradients, g_collections),
             discriminator=d.updated(self.discriminator_optimizer.build(self.steps), d_gradients, d_collections),

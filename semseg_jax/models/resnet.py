@@ -6,6 +6,7 @@ import jax
 from semseg_jax.models.backbone import Backbone, Refine
 from semseg_jax.models.layers import ConvNorm
 from semseg_jax.ops.activations import relu
+from semseg_jax.ops.pooling import max_pool
 from semseg_jax.ops.resize import FeatureMap
 
 
@@ -39,7 +40,7 @@ class ResNet(Backbone):
     def __call__(self, x: jax.Array, train: bool, output_stride: int, refine: Refine) -> list[FeatureMap]:
         x = relu(ConvNorm(self.width, 7, 2, name="1")(x, train))
         features = [FeatureMap(x, 2)]
-        x = nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        x = max_pool(x)
         stride, dilation = 4, 1
         for stage, depth in enumerate(self.depths, 1):
             width = self.width * 2 ** (stage - 1)

@@ -97,7 +97,7 @@ class Segmenter(nn.Module):
         return jnp.asarray(logits)
 
     @nn.nowrap
-    def training_logits(self, params: Tree, collections: Variables, images: jax.Array) -> tuple[jax.Array, Variables]:
+    def training_logits(self, params: Tree, collections: Variables, images: jax.Array) -> tuple[jax.Array, Tree]:
         """Normalises by this batch's statistics, and returns the updated running ones too."""
         logits, collections = self.apply({"params": params, **collections}, images, True, mutable=list(collections))
         return logits, collections

@@ -15,7 +15,9 @@ def _weights(positions: np.ndarray, length: int) -> np.ndarray:
 def interpolate(x: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
     """x [B, H, W, C] at fractional rows and columns -> [B, len(rows), len(columns), C]."""
     x = jnp.einsum("jw,bhwc->bhjc", _weights(columns, x.shape[2]).astype(x.dtype), x)
-    return jnp.einsum("ih,bhjc->bijc", _weights(rows, x.shape[1]).astype(x.dtype), x)
+    # As a batched product, the larger of the two results needs no transposing.
+    weights = jnp.broadcast_to(_weights(rows, x.shape[1]).astype(x.dtype), (len(x), len(rows), x.shape[1]))
+    return (weights @ x.reshape(*x.shape[:2], -1)).reshape(len(x), len(rows), *x.shape[2:])
 
 
 def resize(x: jax.Array, size: tuple[int, ...]) -> jax.Array:

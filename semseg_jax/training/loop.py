@@ -46,7 +46,8 @@ def train(
     validate: Callable[[State, int], dict[str, float]],
 ) -> State:
     """Takes `state` to the method's last step."""
-    start, update, previous = int(state.step), None, {}
+    start, update = int(state.step), None
+    previous: Metrics = {}
     validated = {math.ceil(method.steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
     with progress_bar() as bar, _deferred_signals() as signals:
         task = bar.add_task("Compiling", total=method.steps, completed=start)

@@ -26,7 +26,6 @@ class Workdir:
 
     def has_run(self) -> bool:
         """A start that failed before it logged or saved anything does not count, so a corrected command is accepted."""
-        require(not self.path.is_file(), f"--workdir={self.path} is a file. Give a folder.")
         if not (self.path / "run.json").exists():
             foreign = [name for name in ENTRIES if (self.path / name).exists()]
             require(not foreign, f"{self.path} holds {some(foreign)}, but not from a run. Choose another --workdir.")
@@ -59,6 +58,8 @@ class Workdir:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        require(not self.path.is_file(), f"--workdir={self.path} is a file. Give a folder.")
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
@@ -66,5 +67,11 @@ class Workdir:
             raise UserError(
                 f"Another process is training in {self.path}. Stop it, or choose another --workdir."
             ) from error
-        with lock:
-            yield
+        try:
+            with lock:
+                yield
+        finally:
+            if is_new and not (self.path / "run.json").exists():  # A mistake before the start leaves nothing behind.
+                (self.path / ".lock").unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()

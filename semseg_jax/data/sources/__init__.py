@@ -21,4 +21,4 @@ SOURCES: dict[str, Callable[[DataSettings], Source]] = {
 def open_source(settings: DataSettings) -> Source:
     name = "tfds:NAME" if settings.name.startswith("tfds:") else settings.name
     source = choose("data.name", name, SOURCES)(settings)
-    return dataclasses.replace(source, extra=source.extra + folder.extra_images(settings, source))
+    return dataclasses.replace(source, extra=folder.extra_images(settings))

@@ -25,16 +25,13 @@ def open_source(settings: DataSettings) -> Source:
         return Source(train)
     keys, shared = ("data.val_images", "data.val_masks"), settings.val_images == settings.images
     val = pair(Path(settings.val_images), Path(settings.val_masks), keys, complete=not shared, outside=others)
-    val = [example for example in val if example.has_mask]
-    return Source(_without(train, val), val)
+    return Source(train, [example for example in val if example.has_mask])
 
 
-def extra_images(settings: DataSettings, source: Source) -> list[Example]:
-    """The images in `data.unlabeled` that the source does not already hold."""
-    if not settings.unlabeled:
-        return []
-    found = _by_name(Path(settings.unlabeled), "data.unlabeled", _folders(settings))
-    return _without([FileExample(name, path) for name, path in found.values()], source.train + source.val + source.test)
+def extra_images(settings: DataSettings) -> list[Example]:
+    """`data.unlabeled`, which any data set may have."""
+    found = _by_name(Path(settings.unlabeled), "data.unlabeled", _folders(settings)) if settings.unlabeled else {}
+    return [FileExample(name, path) for name, path in found.values()]
 
 
 def pair(
@@ -76,11 +73,3 @@ def _folders(settings: DataSettings) -> list[Path]:
     """One of these may lie inside another, and is then no part of it."""
     folders = (settings.images, settings.masks, settings.val_images, settings.val_masks, settings.unlabeled)
     return [Path(folder) for folder in folders if folder]
-
-
-def _without(examples: list[Example], others: list[Example]) -> list[Example]:
-    def path(example: Example) -> object:
-        return example.image_path.resolve() if isinstance(example, FileExample) else example
-
-    taken = set(map(path, others))
-    return [example for example in examples if path(example) not in taken]

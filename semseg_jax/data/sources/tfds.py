@@ -43,7 +43,7 @@ def open_source(settings: DataSettings) -> Source:
     for key in ("image_feature", "mask_feature"):
         require(
             getattr(settings, key) in features,
-            f"{settings.name} has no feature {getattr(settings, key)}. Set data.{key} to one of: {', '.join(features)}.",
+            f"{settings.name} has no feature {getattr(settings, key)}. Set data.{key} to one of {', '.join(features)}.",
         )
 
     def examples(split: str) -> list[Example]:

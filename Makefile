@@ -1,0 +1,40 @@
+# Each target makes its own environment. Choose another interpreter with `make test PYTHON=python3.12`.
+PYTHON ?= python3
+VENV ?= .venv-$(notdir $(PYTHON))
+BIN := $(VENV)/bin
+PACKAGE := pyproject.toml requirements.txt
+
+.PHONY: demo test test-full lint benchmark
+
+demo: $(VENV)/.installed
+	$(BIN)/python main.py --config=configs/quickstart.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not full"
+
+# Tests on real data run if SEMSEG_JAX_TEST_DATA names its folder; docs/architecture.md says what it holds.
+test-full: $(VENV)/.dev $(VENV)/.torch
+	$(BIN)/pytest -n 2 --dist loadfile -rs
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.installed $(VENV)/.torch
+	$(BIN)/python -m experiments.benchmarks
+
+$(VENV)/.installed: $(PACKAGE)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# The release that the stored references and the published benchmark used.
+$(VENV)/.torch: $(VENV)/.installed
+	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
