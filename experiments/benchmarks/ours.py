@@ -1,0 +1,67 @@
+"""The worker for our steps, compiled as the training loop compiles them."""
+
+import os
+
+import jax
+import numpy as np
+
+import semseg_jax
+from experiments.benchmarks import worker
+from experiments.benchmarks.worker import Job, Result, Step
+from semseg_jax import devices
+from semseg_jax.methods.adversarial import Adversarial
+from semseg_jax.methods.supervised import Supervised
+from semseg_jax.models.segmenter import Architecture
+from semseg_jax.ops.losses import LabelLoss
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.state import Tree
+from semseg_jax.training.loop import jit_update
+
+PLANNED_STEPS = 20_000
+
+
+def adversarial(job: Job) -> Step:
+    segmenter = Architecture(f"resnet{job.depth}", "none", "deeplabv2").build(job.classes, job.precision)
+    optimizer = Optimizer(weight_decay=1e-4, freeze_norms=True).build(PLANNED_STEPS)
+    loss = LabelLoss((1,) * job.classes)
+    method = Adversarial(segmenter, optimizer, loss, PLANNED_STEPS, w_adv=0.01, semi_start=0.0, spectral_norm=False)
+    return _stepper(method, job)
+
+
+def _random_batch(job: Job, streams: tuple[str, ...]) -> Tree:
+    random, shape = np.random.default_rng(0), (job.batch, job.size, job.size)
+    batch = {
+        s: {"image": random.integers(0, 256, (*shape, 3), np.uint8), "valid": np.ones(shape, bool)} for s in streams
+    }
+    batch["labeled"]["label"] = random.integers(0, job.classes, shape, np.uint8)
+    return batch
+
+
+def _stepper(method: Supervised, job: Job) -> Step:
+    replicated, sharded = devices.shardings()
+    key, update = jax.random.key(0), jit_update(method)
+    state = jax.device_put(method.init(key, method.segmenter.initial_variables(key)), replicated)
+    batch = jax.device_put(_random_batch(job, method.streams), sharded)
+    jax.block_until_ready((state, batch))
+
+    def step() -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(update(state, batch, key))
+
+    return step
+
+
+def main(job: Job) -> None:
+    os.environ["SEMSEG_JAX_CONVOLUTION"] = job.convolution
+    if job.precision == "fastest":
+        job = job._replace(precision=devices.fastest_precision())
+    seconds = worker.time_steps(globals()[job.function](job), job.steps)
+    device, on_gpu = jax.devices()[0], job.device == "gpu"
+    peak = device.memory_stats()["peak_bytes_in_use"] if on_gpu else worker.peak_resident_bytes()
+    form = f"{job.precision}, {job.convolution}"
+    versions = f"semseg-jax {semseg_jax.__version__}, JAX {jax.__version__}"
+    worker.send(Result(form, versions, device.device_kind if on_gpu else "", *seconds, peak))
+
+
+if __name__ == "__main__":
+    main(worker.received_job())

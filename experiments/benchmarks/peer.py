@@ -1,0 +1,149 @@
+"""The worker for PyTorch's steps. It may run in an interpreter that has torch and nothing else."""
+
+import sys
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from experiments.benchmarks import worker
+from experiments.benchmarks.worker import Job, Result, Step
+
+DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+IGNORE = 255
+
+
+def conv_norm(inputs: int, outputs: int, size: int = 1, stride: int = 1, rate: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2 * rate, dilation=rate, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs).requires_grad_(False))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, rate: int) -> None:
+        super().__init__()
+        self.reduce = conv_norm(inputs, outputs // 4)
+        self.spatial = conv_norm(outputs // 4, outputs // 4, 3, stride, rate)
+        self.expand = conv_norm(outputs // 4, outputs)
+        self.shortcut = nn.Identity() if inputs == outputs else conv_norm(inputs, outputs, stride=stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.expand(self.spatial(self.reduce(x).relu_()).relu_())
+        return y.add_(self.shortcut(x)).relu_()
+
+
+def dilated_resnet(depth: int) -> nn.Module:
+    """At output stride 8, with frozen norm scales. As in ours, a stage's first block keeps the rate before it."""
+    net, inputs = nn.Sequential(conv_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)), 64
+    stages = [(256, 1, 1, 1), (512, 2, 1, 1), (1024, 1, 1, 2), (2048, 1, 2, 4)]
+    for blocks, (outputs, stride, first_rate, rate) in zip(DEPTHS[depth], stages, strict=True):
+        net.append(Bottleneck(inputs, outputs, stride, first_rate))
+        net.extend(Bottleneck(outputs, outputs, 1, rate) for _ in range(blocks - 1))
+        inputs = outputs
+    return net
+
+
+class AtrousHead(nn.ModuleList):
+    def __init__(self, classes: int) -> None:
+        super().__init__(nn.Conv2d(2048, classes, 3, padding=rate, dilation=rate) for rate in (6, 12, 18, 24))
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = (conv(x) for conv in self)
+        return sum(others, first)
+
+
+def discriminator(classes: int) -> nn.Module:
+    net, inputs = nn.Sequential(), classes
+    for outputs in (64, 128, 256, 512):
+        net.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2, inplace=True)])
+        inputs = outputs
+    return net.append(nn.Conv2d(inputs, 1, 4, 2, 1))
+
+
+class Form:
+    """Puts networks and inputs on the job's device, in its layout and precision."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.device = job, "cuda" if job.device == "gpu" else "cpu"
+        self.layout = torch.channels_last if job.channels_last else torch.contiguous_format
+
+    def network(self, module: nn.Module) -> Callable[[Tensor], Tensor]:
+        """Moves `module`, and returns a function that gives its float32 logits at the size of the crop."""
+        module.to(self.device, memory_format=self.layout)
+        forward = torch.compile(module) if self.job.compiled else module
+
+        def logits(x: Tensor) -> Tensor:
+            with torch.autocast(self.device, torch.bfloat16, enabled=self.job.precision == "bfloat16"):
+                coarse = forward(x)
+            return F.interpolate(coarse.float(), x.shape[2:], mode="bilinear", align_corners=True)
+
+        return logits
+
+    def maps(self, channels: int) -> Tensor:
+        shape = (self.job.batch, channels, self.job.size, self.job.size)
+        return torch.empty(shape, device=self.device, memory_format=self.layout)
+
+    def labels(self) -> Tensor:
+        return torch.randint(self.job.classes, (self.job.batch, self.job.size, self.job.size), device=self.device)
+
+    def finish(self, *optimizers: torch.optim.Optimizer) -> None:
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+
+def bce(logits: Tensor, real: bool) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, (torch.ones_like if real else torch.zeros_like)(logits))
+
+
+def adversarial(job: Job) -> Step:
+    """The published passes, each with its own backward pass. Unlike ours, it masks no padding or ignored pixels."""
+    form = Form(job)
+    g_module, d_module = nn.Sequential(dilated_resnet(job.depth), AtrousHead(job.classes)), discriminator(job.classes)
+    g, d = form.network(g_module), form.network(d_module)
+    sgd = torch.optim.SGD([w for w in g_module.parameters() if w.requires_grad], 2.5e-4, 0.9, weight_decay=1e-4)
+    adam = torch.optim.Adam(d_module.parameters(), 1e-4, betas=(0.9, 0.99))
+    labeled, unlabeled, labels = form.maps(3).normal_(), form.maps(3).normal_(), form.labels()
+
+    def unlabeled_pass() -> None:
+        logits = g(unlabeled)
+        verdict = d(logits.softmax(1))
+        targets = torch.where(verdict.squeeze(1).sigmoid() > 0.2, logits.argmax(1), IGNORE)
+        (0.1 * F.cross_entropy(logits, targets, ignore_index=IGNORE) + 0.001 * bce(verdict, True)).backward()
+
+    def labeled_pass() -> Tensor:
+        logits = g(labeled)
+        prediction = logits.softmax(1)
+        (F.cross_entropy(logits, labels, ignore_index=IGNORE) + 0.01 * bce(d(prediction), True)).backward()
+        return prediction.detach()
+
+    def step() -> None:
+        d_module.requires_grad_(False)
+        unlabeled_pass()
+        prediction = labeled_pass()
+        d_module.requires_grad_(True)
+        (bce(d(prediction), False) / 2).backward()
+        (bce(d(form.maps(job.classes).zero_().scatter_(1, labels[:, None], 1.0)), True) / 2).backward()
+        form.finish(sgd, adam)
+
+    return step
+
+
+def main(job: Job) -> None:
+    on_gpu = job.device == "gpu"
+    if on_gpu and not torch.cuda.is_available():
+        sys.exit(f"JAX runs on a GPU, but PyTorch {torch.__version__} sees none. Give another --peer-python.")
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    seconds = worker.time_steps(globals()[job.function](job), job.steps)
+    peak = torch.cuda.max_memory_allocated() if on_gpu else worker.peak_resident_bytes()
+    form = job.precision + ", channels last" * job.channels_last + (", torch.compile" if job.compiled else ", eager")
+    worker.send(
+        Result(form, f"PyTorch {torch.__version__}", torch.cuda.get_device_name() if on_gpu else "", *seconds, peak)
+    )
+
+
+if __name__ == "__main__":
+    main(worker.received_job())

@@ -1,0 +1,37 @@
+"""What is measured: the steps, and the forms in which each side runs them."""
+
+from typing import NamedTuple
+
+from experiments.benchmarks.worker import Job
+
+
+class Row(NamedTuple):
+    title: str  # formatted with the job's fields
+    function: str  # builds the step, under this name in both ours.py and peer.py
+    batch: dict[str, int]  # by device
+    size: int
+    classes: int
+
+    def describe(self, job: Job) -> str:
+        return self.title.format(**job._asdict())
+
+
+ROWS = {
+    "adversarial": Row(
+        "Adversarial step: DeepLab-v2 on ResNet-{depth}, {classes} classes, {batch} + {batch} images of {size}x{size}",
+        "adversarial",
+        batch={"cpu": 2, "gpu": 8},
+        size=321,
+        classes=21,
+    ),
+}
+
+PEER_FORMS = {
+    "published": {"precision": "float32"},
+    "bfloat16": {"precision": "bfloat16", "channels_last": True},
+    "compiled": {"precision": "bfloat16", "channels_last": True, "compiled": True},
+}
+
+# On a CPU the plain form is several times slower, so it is measured only on request.
+CONVOLUTIONS = {"cpu": ["products"], "gpu": ["plain", "products"]}
+TIMED_STEPS = {"cpu": 3, "gpu": 10}
