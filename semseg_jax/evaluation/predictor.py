@@ -102,7 +102,7 @@ def _starts(side: int, tile: int) -> list[int]:
 
     A network's output depends on where its strides fall, so tiles on one grid agree best where they meet.
     """
-    step = tile * 3 // 4 // 32 * 32
+    step = max(tile * 3 // 4 // 32, 1) * 32
     return [*range(0, side - tile, step), side - tile]
 
 

@@ -57,7 +57,9 @@ def _prepared(settings: DataSettings) -> dict[str, Any]:
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:
-        raise UserError(f"data.name={settings.name} needs TFDS: pip install tensorflow-datasets") from error
+        raise UserError(
+            f"data.name={settings.name} needs TFDS: pip install tensorflow-datasets importlib-resources"
+        ) from error
     root = root_of(settings)
     try:
         return dict(tfds.data_source(settings.name.removeprefix("tfds:"), data_dir=root, download=not settings.root))

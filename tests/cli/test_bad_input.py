@@ -1,0 +1,91 @@
+"""Each mistake ends with status 2 and its cause and fix, before the first step, and the corrected command runs."""
+
+import subprocess
+
+import pytest
+
+from semseg_jax.training.workdir import Workdir
+from tests.fixtures import MAIN, contents, make_folder, metrics, save, scene, tiny
+
+
+def refused(cli, root, *words, **overrides):
+    data = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 0}
+    before = contents(root)
+    status, printed = cli(*tiny("custom", **data | overrides), "--workdir", root / "run")
+    assert status == 2
+    assert [word for word in words if word not in printed] == []
+    assert before.items() <= contents(root).items()
+    return not (root / "run/metrics.jsonl").exists()
+
+
+def test_an_unknown_key_in_a_real_process(tmp_path):
+    ended = subprocess.run([*MAIN, *tiny(train__stesp=3)], cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (2, "")
+    assert ended.stderr.startswith("Error: There is no config key train.stesp. Did you mean train.steps?")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_folder(cli, tmp_path):
+    make_folder(tmp_path)
+    assert refused(cli, tmp_path, "data.masks", "no folder", "nowhere", data__masks=tmp_path / "nowhere")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("seed", range(5))  # One of the five is held out for validation.
+def test_a_label_outside_the_classes(cli, tmp_path, seed):
+    make_folder(tmp_path)
+    save(tmp_path / f"masks/{seed}.png", scene(seed)[1] * 2)
+    assert refused(cli, tmp_path, f"{seed}.png", "value 4", "data.ignore", data__classes="a,b,c")
+
+
+def test_a_mask_of_another_size(cli, tmp_path):
+    make_folder(tmp_path)
+    save(tmp_path / "masks/3.png", scene(3)[1][:40])
+    assert refused(cli, tmp_path, "3.png is 64x40", "64x43", "Save the mask at the image's size")
+
+
+def test_a_damaged_unlabelled_image_stops_only_the_methods_that_read_it(cli, tmp_path):
+    data = make_folder(tmp_path)
+    (tmp_path / "images/7.png").write_bytes(b"")
+    assert refused(cli, tmp_path, "7.png", "cannot be read")
+    assert (
+        cli(*tiny("custom", **data, data__long_side=0, method__name="supervised"), "--workdir", tmp_path / "run")[0]
+        == 0
+    )
+
+
+def test_weights_that_cannot_be_had_and_then_the_corrected_command(cli, tmp_path):
+    data = make_folder(tmp_path)
+    assert refused(cli, tmp_path, "gone.safetensors", "`none`", model__weights=tmp_path / "gone.safetensors")
+    assert cli(*tiny("custom", **data, data__long_side=0), "--workdir", tmp_path / "run")[0] == 0
+
+
+def test_a_folder_with_other_peoples_files(cli, tmp_path):
+    make_folder(tmp_path)
+    save(tmp_path / "run/model/precious.png", scene(0)[0])
+    assert refused(cli, tmp_path, "holds model", "another --workdir")
+
+
+def test_a_second_process_on_one_work_directory(cli, tmp_path):
+    make_folder(tmp_path)
+    with Workdir(tmp_path / "run").locked():
+        assert refused(cli, tmp_path, "Another process")
+
+
+def test_a_work_directory_that_holds_a_different_run(cli, tmp_path):
+    data = make_folder(tmp_path) | {"data__long_side": 0}
+    assert cli(*tiny("custom", **data), "--workdir", tmp_path / "run")[0] == 0
+    refused(cli, tmp_path, "different run", "seed was 0, and is now 1", "another --workdir", seed=1)
+    refused(cli, tmp_path, "method.name was 'adversarial'", method__name="supervised")
+    make_folder(tmp_path / "more", labeled=6)
+    refused(cli, tmp_path, "data.masks was", data__masks=tmp_path / "more/masks")
+    save(tmp_path / "masks/1.png", scene(2)[1])
+    refused(cli, tmp_path, "have changed or gone since the run began: 1")
+    assert len(metrics(tmp_path / "run")) == 6
+
+
+def test_divergence_names_the_term_and_is_never_saved(cli, tmp_path):
+    make_folder(tmp_path)
+    overrides = {"optimizer__learning_rate": 1e30, "optimizer__name": "sgd", "method__name": "supervised"}
+    refused(cli, tmp_path, "loss is not finite at step 2", "optimizer.learning_rate", **overrides)
+    assert not list((tmp_path / "run/checkpoints/main").iterdir())

@@ -1,0 +1,67 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from semseg_jax.models.heads import EncoderDecoder
+from semseg_jax.models.layers import BatchNorm, SelfAttention
+from semseg_jax.models.segmenter import BACKBONES, HEADS, Architecture
+from semseg_jax.ops.resize import FeatureMap
+from tests.ops.comparing import draw
+
+
+def shapes_of(architecture, classes):
+    return jax.eval_shape(architecture.build(classes).initial_variables, jax.random.key(0))
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    "backbone", [name for name in BACKBONES if name in ("resnet10_slim", "resnet50", "efficientnet_b0")]
+)
+def test_any_backbone_goes_with_any_head(backbone, head):
+    architecture = Architecture(backbone, head=head, attention=(3, 4))
+    images = jax.ShapeDtypeStruct((2, 45, 70, 3), jnp.uint8)
+    logits = jax.eval_shape(architecture.build(5, "bfloat16").logits, shapes_of(architecture, 5), images)
+    assert (logits.shape, logits.dtype) == ((2, 45, 70, 5), jnp.float32)
+
+
+def test_deeplab_has_the_published_number_of_convolution_weights():
+    leaves = jax.tree.leaves(shapes_of(Architecture(), 19)["params"])
+    assert round(sum(leaf.size for leaf in leaves if leaf.ndim > 2) / 1e6, 1) == 43.8
+
+
+@pytest.mark.parametrize("stages", [(), (3,), (4,), (3, 4)])
+def test_each_attention_module_has_its_own_switch(stages):
+    params = shapes_of(Architecture("resnet10_slim", attention=stages), 2)["params"]
+    assert set(params) == {"backbone", "head", *(f"after_stage_{stage}" for stage in stages)}
+
+
+def test_self_attention_starts_as_the_identity_and_follows_the_formula():
+    x = draw(1, 3, 5, 16)
+    params = SelfAttention().init(jax.random.key(0), x)["params"]
+    np.testing.assert_array_equal(SelfAttention().apply({"params": params}, x), x)
+    rows = x.reshape(15, 16)
+    q, k, v = (rows @ params[name]["kernel"][0, 0] for name in ("query", "key", "value"))
+    s = np.exp(q @ k.T) / np.exp(q @ k.T).sum(1, keepdims=True)
+    ours = SelfAttention().apply({"params": {**params, "alpha": jnp.array(0.7)}}, x)
+    np.testing.assert_allclose(ours.reshape(15, 16), rows + 0.7 * s @ v @ params["output"]["kernel"][0, 0], atol=1e-5)
+
+
+def test_learned_fusion_weighs_each_level():
+    features = [FeatureMap(draw(1, side, side, 4), stride) for side, stride in ((2, 8), (3, 4), (5, 2))]
+    params = EncoderDecoder(3, 0, learned_fusion=True).init(jax.random.key(0), features, False)["params"]
+    weights = jnp.array([2.0, 0.0, -1.0])
+    learned = EncoderDecoder(3, 0, learned_fusion=True).apply(
+        {"params": {**params, "fusion": weights}}, features, False
+    )
+    scaled = {f"classifier{i}": jax.tree.map(weights[i].__mul__, params[f"classifier{i}"]) for i in range(3)}
+    plain = EncoderDecoder(3, 0).apply({"params": scaled}, features, False)
+    assert learned.stride == 2
+    np.testing.assert_allclose(learned.values, plain.values, atol=1e-6)
+
+
+def test_running_statistics_follow_pytorch():
+    x = jnp.array([1.0, 3.0]).reshape(2, 1, 1, 1)
+    _, updated = BatchNorm().apply(BatchNorm().init(jax.random.key(0), x, False), x, True, mutable=["batch_stats"])
+    assert updated["batch_stats"]["mean"][0] == pytest.approx(0.2)
+    assert updated["batch_stats"]["var"][0] == pytest.approx(0.9 + 0.1 * 2)

@@ -1,0 +1,47 @@
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from semseg_jax import devices
+from semseg_jax.methods.adversarial import Adversarial
+from semseg_jax.models.segmenter import HEADS, Architecture
+from semseg_jax.ops.losses import LabelLoss
+from semseg_jax.ops.optimizers import Optimizer
+
+
+@pytest.mark.parametrize("has_gpu", [True, False])
+def test_falling_back_to_the_cpu_is_warned_of(monkeypatch, capsys, has_gpu):
+    monkeypatch.setattr(devices.shutil, "which", lambda name: name if has_gpu else None)
+    monkeypatch.setattr(devices.Path, "exists", lambda path: False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    devices.announce()
+    printed = capsys.readouterr()
+    assert printed.out.startswith("Device: ")
+    assert ("fell back to the CPU" in printed.err) == has_gpu
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "precision"),
+    [("gpu", "7.5", "float32"), ("gpu", "8.0", "bfloat16"), ("gpu", "12.0", "bfloat16"), ("tpu", "", "bfloat16")],
+)
+def test_bfloat16_only_where_it_pays(monkeypatch, platform, capability, precision):
+    monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(platform=platform, compute_capability=capability)])
+    assert devices.fastest_precision() == precision
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_the_step_lowers_for_gpus_and_tpus(monkeypatch, head):
+    monkeypatch.setenv("SEMSEG_JAX_CONVOLUTION", "plain")
+    segmenter = Architecture("resnet10_slim", head=head, attention=(4,)).build(3, "bfloat16")
+    method, key = Adversarial(segmenter, Optimizer().build(9), LabelLoss((1, 2, 3), 0.5, 0.7), 9), jax.random.key(0)
+    state = jax.eval_shape(lambda: method.init(key, segmenter.initial_variables(key)))
+    pixels = jnp.zeros((2, 33, 33), jnp.uint8)
+    fields = {"image": jnp.stack([pixels] * 3, -1), "label": pixels, "valid": pixels == 0}
+    exported = jax.export.export(jax.jit(method.update), platforms=("cuda", "tpu"))(
+        state, dict.fromkeys(method.streams, fields), key
+    )
+    leaves = jax.tree.leaves(state)
+    assert [(a.shape, a.dtype) for a in exported.out_avals[: len(leaves)]] == [(a.shape, a.dtype) for a in leaves]
