@@ -1,4 +1,4 @@
-"""The demo: the adversarial method on drawn street scenes, 32 of 512 labelled. Nothing is downloaded.
+"""The demo: the adversarial method on drawn street scenes, 64 of 512 labelled. Nothing is downloaded.
 
 python main.py --config=configs/quickstart.py
 """
@@ -11,10 +11,10 @@ from semseg_jax.config import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.method.name = "adversarial"
-    config.data.update(name="scenes", labeled_fraction=1 / 16, crop_size=(65, 97), scale_range=(0.8, 1.3))
+    config.data.update(name="scenes", labeled_fraction=1 / 8, crop_size=(65, 97), scale_range=(0.8, 1.3))
     config.model.update(backbone="resnet10_slim", head="encoder_decoder", attention=(4,), output_stride=16)
-    config.train.update(steps=600, batch_size=4, log_every=50, evaluations=2)
-    config.optimizer.update(name="adamw", learning_rate=4e-3, weight_decay=0.01, warmup=0.05)
+    config.train.update(steps=1200, batch_size=4, log_every=100, evaluations=2)
+    config.optimizer.update(name="adamw", learning_rate=1e-2, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.3
     config.adversarial.update(discriminator_width=16, w_adv=0.01)
     return config
