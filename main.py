@@ -1,8 +1,6 @@
 """python main.py --config=configs/voc_semi.py --workdir=runs/voc. See `python main.py --help`."""
 
-import sys
-
-from semseg_jax.cli import main
+from semseg_jax.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -1,5 +1,6 @@
 """What is printed. Markup is off, so that users' file and class names stay text."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -35,5 +36,11 @@ def progress_bar(count: progress.ProgressColumn | None = None) -> progress.Progr
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Shows a bar on a terminal. In a log file or a notebook, it prints a line every half minute."""
     with progress_bar() as bar:
-        yield from bar.track(items, total, description=description)
+        shown = time.monotonic()
+        for done, item in enumerate(bar.track(items, total, description=description), 1):
+            yield item
+            if bar.disable and time.monotonic() - shown > 30:
+                shown = time.monotonic()
+                say(f"{description} {done}/{total}")

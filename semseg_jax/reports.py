@@ -28,6 +28,8 @@ def show_scores(scores: Scores) -> None:
     for name, iou in scores["per_class_iou"].items():
         table.add_row(Text(name), "absent" if iou is None else f"{iou:.1f}")
     console.print(table)
+    if len(scores.get("stages", ())) > 1:
+        say("mIoU by stage: " + ", ".join(f"{stage} {own['miou']:.1f}" for stage, own in scores["stages"].items()))
     say(
         f"mIoU {scores['miou']:.1f}, pixel accuracy {scores['pixel_accuracy']:.1f}, "
         f"on {scores['images']} images ({scores['split']})"

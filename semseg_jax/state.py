@@ -26,7 +26,7 @@ class Net(struct.PyTreeNode):
     @classmethod
     def create(cls, variables: Variables, optimizer: optax.GradientTransformation) -> "Net":
         collections = {name: tree for name, tree in variables.items() if name != "params"}
-        return cls(variables["params"], collections, optimizer.init(variables["params"]))
+        return cls(variables["params"], collections, jax.jit(optimizer.init)(variables["params"]))
 
     @property
     def variables(self) -> Variables:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +92,18 @@ def make_cityscapes(root):
         save(root / f"gtFine/{name}_gtFine_labelIds.png", np.array([1, 23, 7], np.uint8)[label[:32]])
         save(root / f"gtFine/{name}_gtFine_color.png", image[:32])
     return root
+
+
+def stop(command, workdir, ready, number):
+    """Starts a real process, signals it as soon as `ready()`, and returns its exit status."""
+    process = subprocess.Popen([*MAIN, *command, f"--workdir={workdir}"], stdout=subprocess.DEVNULL)
+    while not ready():
+        assert process.poll() is None
+        time.sleep(0.005)
+    process.send_signal(number)
+    status = process.wait()
+    assert not (workdir / "results.json").exists()
+    return status
 
 
 def results(workdir):

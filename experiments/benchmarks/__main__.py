@@ -13,6 +13,7 @@ from pathlib import Path
 from experiments.benchmarks.rows import CONVOLUTIONS, PEER_FORMS, ROWS, TIMED_STEPS, Row
 from experiments.benchmarks.table import Section, markdown
 from experiments.benchmarks.worker import Job, Result
+from semseg_jax.cli import HUGE_PAGES
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -49,13 +50,14 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def last_line(*command: str) -> str | None:
+def last_line(*command: str, huge_pages: bool = False) -> str | None:
     """What the command printed last, or None if it failed. It gets one GPU at most, and no compiled code."""
     with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | {
             "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0],
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "TORCHINDUCTOR_CACHE_DIR": empty,
+            "GLIBC_TUNABLES": HUGE_PAGES["GLIBC_TUNABLES"] if huge_pages else "",
         }
         done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
     return None if done.returncode else done.stdout.strip().rpartition("\n")[2]
@@ -64,7 +66,9 @@ def last_line(*command: str) -> str | None:
 def measure(python: str, module: str, name: str, job: Job) -> Result | None:
     """A failure, such as running out of memory, does not cost the other measurements."""
     print(f"{job.function}, {module}, {name}:", end=" ", file=sys.stderr, flush=True)
-    line = last_line(python, "-m", f"experiments.benchmarks.{module}", json.dumps(job._asdict()))
+    line = last_line(
+        python, "-m", f"experiments.benchmarks.{module}", json.dumps(job._asdict()), huge_pages=job.huge_pages
+    )
     print(line or "failed", file=sys.stderr)
     return Result(**json.loads(line)) if line else None
 

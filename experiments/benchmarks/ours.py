@@ -28,6 +28,13 @@ def adversarial(job: Job) -> Step:
     return _stepper(method, job)
 
 
+def efficientnet(job: Job) -> Step:
+    pyramid = {"head_width": worker.PYRAMID_WIDTH, "pyramid_cells": worker.PYRAMID_CELLS}
+    segmenter = Architecture("efficientnet_b0", "none", "nas_fpn", **pyramid).build(job.classes, job.precision)
+    optimizer = Optimizer(weight_decay=1e-5).build(PLANNED_STEPS)
+    return _stepper(Supervised(segmenter, optimizer, LabelLoss((1,) * job.classes), PLANNED_STEPS), job)
+
+
 def _random_batch(job: Job, streams: tuple[str, ...]) -> Tree:
     random, shape = np.random.default_rng(0), (job.batch, job.size, job.size)
     batch = {

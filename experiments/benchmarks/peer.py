@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from experiments.benchmarks import worker
+from experiments.benchmarks import peer_efficientnet, worker
 from experiments.benchmarks.worker import Job, Result, Step
 
 DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -127,6 +127,18 @@ def adversarial(job: Job) -> Step:
         (bce(d(prediction), False) / 2).backward()
         (bce(d(form.maps(job.classes).zero_().scatter_(1, labels[:, None], 1.0)), True) / 2).backward()
         form.finish(sgd, adam)
+
+    return step
+
+
+def efficientnet(job: Job) -> Step:
+    form, module = Form(job), peer_efficientnet.Segmenter(job.classes, worker.PYRAMID_WIDTH, worker.PYRAMID_CELLS)
+    network, sgd = form.network(module), torch.optim.SGD(module.parameters(), 2.5e-4, 0.9, weight_decay=1e-5)
+    images, labels = form.maps(3).normal_(), form.labels()
+
+    def step() -> None:
+        F.cross_entropy(network(images), labels, ignore_index=IGNORE).backward()
+        form.finish(sgd)
 
     return step
 

@@ -24,10 +24,17 @@ ROWS = {
         size=321,
         classes=21,
     ),
+    "efficientnet": Row(
+        "Supervised step: EfficientNet-B0 under a narrow NAS-FPN, {classes} classes, {batch} images of {size}x{size}",
+        "efficientnet",
+        batch={"cpu": 8, "gpu": 64},
+        size=256,
+        classes=11,
+    ),
 }
 
 PEER_FORMS = {
-    "published": {"precision": "float32"},
+    "published": {"precision": "float32", "huge_pages": False},
     "bfloat16": {"precision": "bfloat16", "channels_last": True},
     "compiled": {"precision": "bfloat16", "channels_last": True, "compiled": True},
 }

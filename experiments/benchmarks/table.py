@@ -32,6 +32,7 @@ def markdown(sections: Sequence[Section], device: str, steps: int) -> str:
         f"- Seconds per step: the median of {steps}, after {WARM_UP_STEPS} warm-up steps, with random weights.",
         "- The first step includes compilation, with no cache.",
         f"- Peak memory: {memory}, in GB of 10^9 bytes.",
+        "- Ours and PyTorch's bfloat16 forms run with huge pages; its published form runs as it comes.",
         "- A speed-up is PyTorch's seconds per step divided by ours.",
     ]
     return "\n\n".join([*map(_table, sections), "\n".join(notes)]) + "\n"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 WARM_UP_STEPS = 2  # The first compiles; in the second, allocators and optimizer states settle.
+PYRAMID_WIDTH, PYRAMID_CELLS = 48, 1  # As in camvid_spns. A wide pyramid would hide the depthwise convolutions.
 
 Step = Callable[[], None]  # Returns once the device has finished.
 
@@ -23,6 +24,7 @@ class Job(NamedTuple):
     steps: int
     precision: str = "fastest"
     convolution: str = "auto"  # ours only
+    huge_pages: bool = True  # as our command line sets, and as PyTorch's best forms get too
     channels_last: bool = False  # the peer's only, as is the next
     compiled: bool = False
 

@@ -1,6 +1,7 @@
-"""The command line. `main.py` and the installed `semseg-jax` both call `main`."""
+"""The command line. `main.py` and the installed `semseg-jax` both call `program`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +10,24 @@ import semseg_jax
 from semseg_jax.console import error_console
 from semseg_jax.errors import Interrupted, UserError, nearest
 
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 COMMANDS = {
     "train": "train a model, or go on training it (the default)",
     "check": "say what the data holds, without training",
     "evaluate": "score a trained model",
     "predict": "write masks and overlays for new images",
 }
+
+
+def program() -> None:
+    """The entry point. On Linux it first starts itself again with huge pages, which glibc can only be asked for then.
+
+    XLA's CPU runtime allocates a step's whole scratch memory afresh on every step, and touching it 4 KB at a time
+    takes a fifth of the step. Under a debugger or a notebook the process is not ours to replace.
+    """
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ and sys.orig_argv[1:] == sys.argv:
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | HUGE_PAGES)
+    sys.exit(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

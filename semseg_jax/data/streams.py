@@ -16,12 +16,8 @@ CACHE_BYTES = 512 << 20  # of decoded examples, per stream
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    examples: Sequence[Example]
-    read: Callable[[Example], Fields]  # all the per-pixel fields, at the working size
-
-
-def unlabeled_fields(example: Example, long_side: int) -> Fields:
-    return {"image": example.image(long_side)}
+    size: int
+    read: Callable[[int], Fields]  # all of an example's per-pixel fields, at the working size
 
 
 def labeled_fields(example: Example, long_side: int, classes: Classes) -> Fields:
@@ -41,7 +37,7 @@ def batches(
             return random_crop(read(index), settings, rng)
 
         read = _cached(stream)
-        order = grain.MapDataset.range(len(stream.examples)).seed(seed).shuffle().repeat()
+        order = grain.MapDataset.range(stream.size).seed(seed).shuffle().repeat()
         return order.random_map(example).batch(batch_size, batch_fn=_stack)
 
     datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
@@ -64,7 +60,7 @@ def _cached(stream: Stream) -> Callable[[int], Fields]:
 
     def read(index: int) -> Fields:
         nonlocal room
-        fields = kept.get(index) or stream.read(stream.examples[index])
+        fields = kept.get(index) or stream.read(index)
         if room > 0 and index not in kept:
             kept[index] = fields
             room -= sum(field.nbytes for field in fields.values())

@@ -20,6 +20,11 @@ from semseg_jax.models.segmenter import Segmenter
 from semseg_jax.state import Variables
 
 
+def check_scales(key: str, scales: tuple[float, ...]) -> None:
+    fit = 1 <= len(scales) <= 16 and all(0.1 <= scale <= 4 for scale in scales)
+    require(fit, f"{key} takes up to 16 factors from 0.1 to 4, such as (0.75, 1.0, 1.25).")
+
+
 @dataclasses.dataclass(frozen=True)
 class PredictSettings:
     """The config's `predict` section."""
@@ -29,10 +34,7 @@ class PredictSettings:
     tile: int = 1024  # larger images are predicted in overlapping squares of this side
 
     def __post_init__(self) -> None:
-        require(
-            self.scales and all(0.1 <= scale <= 4 for scale in self.scales),
-            "predict.scales takes factors from 0.1 to 4, such as (0.75, 1.0, 1.25).",
-        )
+        check_scales("predict.scales", self.scales)
         require(64 <= self.tile <= 4096, "predict.tile must be from 64 to 4096.")
 
 
@@ -71,7 +73,7 @@ class Predictor:
         if (height, width) == image.shape[:2]:
             yield self._averaged(image)
             return
-        tops, lefts = _starts(image.shape[0], height), _starts(image.shape[1], width)
+        tops, lefts = tile_starts(image.shape[0], height), tile_starts(image.shape[1], width)
         fade = np.outer(_fade(height), _fade(width))
         band = np.zeros((self.segmenter.head.classes, height, image.shape[1]), np.float32)
         for top, next_top in zip(tops, [*tops[1:], image.shape[0]], strict=True):
@@ -97,7 +99,7 @@ class Predictor:
         return planes if (height, width) == size else np.stack([resize_image(plane, size) for plane in planes])
 
 
-def _starts(side: int, tile: int) -> list[int]:
+def tile_starts(side: int, tile: int) -> list[int]:
     """Tiles overlap by at least a quarter, and all but the last start on a multiple of 32.
 
     A network's output depends on where its strides fall, so tiles on one grid agree best where they meet.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from semseg_jax.methods import adversarial, supervised
+from semseg_jax.methods import adversarial, spns, supervised
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
@@ -17,4 +17,5 @@ class Entry(NamedTuple):
 METHODS = {
     "supervised": Entry(supervised.Supervised, supervised.recipe),
     "adversarial": Entry(adversarial.Adversarial, adversarial.recipe),
+    "spns": Entry(spns.Spns, spns.recipe),
 }

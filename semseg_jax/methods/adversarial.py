@@ -58,7 +58,7 @@ class Adversarial(Supervised):
         """Both gradients are taken at the old weights. With no unlabelled images, their terms are left out."""
         g, d = state.nets["segmenter"], state.nets["discriminator"]
         g_backward = jax.grad(self.segmenter_loss, has_aux=True)
-        g_gradients, (g_collections, fakes, metrics) = g_backward(g.params, state, batch)
+        g_gradients, (g_collections, fakes, metrics) = g_backward(g.params, state, batch, key)
         d_backward = jax.value_and_grad(self.discriminator_loss, has_aux=True)
         (d_loss, d_collections), d_gradients = d_backward(d.params, d, batch, fakes)
         state = state.advanced(
@@ -67,14 +67,15 @@ class Adversarial(Supervised):
         )
         return state, {**metrics, "loss_d": d_loss}
 
-    def segmenter_loss(self, params: Tree, state: State, batch: Batch) -> tuple[jax.Array, Tree]:
+    def segmenter_loss(self, params: Tree, state: State, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
         """L_G = L_ce + w_adv L_adv + w_adv_unlabeled L_adv(unlabelled) + w_semi L_semi."""
         d, collections, fakes = state.nets["discriminator"], state.nets["segmenter"].collections, {}
 
         def segment(stream: str, shown: jax.Array) -> tuple[jax.Array, jax.Array]:
             """Each stream has its own batch statistics. Returns G's logits, and D's on the pixels `shown`."""
             nonlocal collections
-            logits, collections = self.segmenter.training_logits(params, collections, batch[stream]["image"])
+            own_key = jax.random.fold_in(key, self.streams.index(stream))
+            logits, collections = self.segmenter.training_logits(params, collections, batch[stream]["image"], own_key)
             fakes[stream] = jax.nn.softmax(logits) * shown[..., None]
             return logits, self.discriminator.judge(d.params, d.collections, fakes[stream])[0]
 

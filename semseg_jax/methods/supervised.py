@@ -27,9 +27,9 @@ class Supervised:
     streams: ClassVar[tuple[str, ...]] = ("labeled",)
 
     @classmethod
-    def of(cls, run: "Run", section: dict[str, Any] | None = None) -> Self:
-        """The method on the run's network, optimizer and loss. `section` holds its own settings."""
-        steps = run.settings.steps
+    def of(cls, run: "Run", section: dict[str, Any] | None = None, length: float = 1.0) -> Self:
+        """On the run's network, optimizer and loss, for `length` times its steps. `section` has its own settings."""
+        steps = max(round(length * run.settings.steps), 1)
         return from_section(
             cls,
             section or {},
@@ -46,7 +46,7 @@ class Supervised:
         net, labeled = state.nets["segmenter"], batch["labeled"]
 
         def loss_of(params: Tree) -> tuple[jax.Array, Variables]:
-            logits, collections = self.segmenter.training_logits(params, net.collections, labeled["image"])
+            logits, collections = self.segmenter.training_logits(params, net.collections, labeled["image"], key)
             return self.label_loss(logits, labeled["label"]), collections
 
         (loss, collections), gradients = jax.value_and_grad(loss_of, has_aux=True)(net.params)

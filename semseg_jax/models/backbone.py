@@ -1,5 +1,6 @@
 """What every backbone offers."""
 
+import dataclasses
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -9,6 +10,23 @@ from semseg_jax.ops.resize import FeatureMap
 
 # Applied to the output of each stage (1 to 4) before the next one reads it. Self-attention enters here.
 Refine = Callable[[int, jax.Array], jax.Array]
+
+
+@dataclasses.dataclass
+class Sampling:
+    """Follows a backbone down. From the output stride on, it dilates where it would have halved the map."""
+
+    stride: int
+    output_stride: int
+    dilation: int = 1
+
+    def advance(self, step: int) -> tuple[int, int]:
+        """The stride and dilation of a convolution whose stride would be `step`. Later ones use `dilation`."""
+        if self.stride < self.output_stride:
+            self.stride *= step
+            return step, self.dilation
+        self.dilation *= step
+        return 1, self.dilation // step
 
 
 class Backbone(nn.Module):

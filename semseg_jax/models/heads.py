@@ -1,5 +1,6 @@
 """Heads turn a backbone's feature maps into a map of class logits."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import flax.linen as nn
@@ -11,6 +12,9 @@ from semseg_jax.ops.activations import relu
 from semseg_jax.ops.convolution import convolve_summed
 from semseg_jax.ops.resize import FeatureMap
 
+# Dropout. A head applies it just before its last, linear layers, so that many passes can share all the rest.
+Drop = Callable[[jax.Array], jax.Array]
+
 
 class Head(nn.Module):
     classes: int
@@ -18,10 +22,10 @@ class Head(nn.Module):
 
     # The head is given the deepest feature map at each of these strides, capped at the output stride.
     strides: ClassVar[tuple[int, ...]] = (32,)
-    output_stride: ClassVar[int] = 8  # what the backbone is dilated to, unless the config says otherwise
+    output_stride: ClassVar[int] = 8  # what the backbone is dilated to, unless the config says otherwise; 32 is fixed
     multiple: ClassVar[int] = 1  # the image is padded until its sides are multiples of this
 
-    def __call__(self, features: list[FeatureMap], train: bool) -> FeatureMap:
+    def __call__(self, features: list[FeatureMap], train: bool, drop: Drop) -> FeatureMap:
         raise NotImplementedError
 
 
@@ -37,27 +41,27 @@ class AtrousClassifier(nn.Module):
         return convolve_summed(x, kernels, rates) + biases.sum(0)
 
 
-def _rates(at_stride_8: tuple[int, ...], stride: int) -> tuple[int, ...]:
+def _rates(at_stride_8: tuple[int, ...], stride: float) -> tuple[int, ...]:
     """On a coarser map the rates shrink, so that they reach as far in the image."""
-    return tuple(max(rate * 8 // max(stride, 8), 1) for rate in at_stride_8)
+    return tuple(max(int(rate * 8 / max(stride, 8)), 1) for rate in at_stride_8)
 
 
-def _classify(feature: FeatureMap, classes: int, name: str) -> FeatureMap:
-    logits = AtrousClassifier(classes, name=name)(feature.values, _rates((6, 12, 18, 24), feature.stride))
+def _classify(feature: FeatureMap, classes: int, drop: Drop, name: str) -> FeatureMap:
+    logits = AtrousClassifier(classes, name=name)(drop(feature.values), _rates((6, 12, 18, 24), feature.stride))
     return feature.replace(values=logits)
 
 
 class DeepLabV2(Head):
     @nn.compact
-    def __call__(self, features: list[FeatureMap], train: bool) -> FeatureMap:
-        return _classify(features[0], self.classes, "classifier")
+    def __call__(self, features: list[FeatureMap], train: bool, drop: Drop) -> FeatureMap:
+        return _classify(features[0], self.classes, drop, "classifier")
 
 
 class DeepLabV3(Head):
     """A pyramid of a 1x1, three atrous branches and image pooling."""
 
     @nn.compact
-    def __call__(self, features: list[FeatureMap], train: bool) -> FeatureMap:
+    def __call__(self, features: list[FeatureMap], train: bool, drop: Drop) -> FeatureMap:
         x = features[0].values
         branches = [ConvNorm(self.width, name="point")(x, train)]
         for index, rate in enumerate(_rates((12, 24, 36), features[0].stride)):
@@ -66,7 +70,7 @@ class DeepLabV3(Head):
         pooled = Conv(self.width, name="image")(x.mean((1, 2), keepdims=True))
         branches.append(jnp.broadcast_to(pooled, branches[0].shape))
         x = relu(ConvNorm(self.width, name="project")(relu(jnp.concatenate(branches, axis=-1)), train))
-        return features[0].replace(values=Conv(self.classes, kernel_init=small_normal, name="classifier")(x))
+        return features[0].replace(values=Conv(self.classes, kernel_init=small_normal, name="classifier")(drop(x)))
 
 
 class EncoderDecoder(Head):
@@ -77,8 +81,8 @@ class EncoderDecoder(Head):
     strides = (32, 4, 2)
 
     @nn.compact
-    def __call__(self, features: list[FeatureMap], train: bool) -> FeatureMap:
-        levels = [_classify(feature, self.classes, f"classifier{i}") for i, feature in enumerate(features)]
+    def __call__(self, features: list[FeatureMap], train: bool, drop: Drop) -> FeatureMap:
+        levels = [_classify(feature, self.classes, drop, f"classifier{i}") for i, feature in enumerate(features)]
         if self.learned_fusion:
             weights = self.param("fusion", nn.initializers.ones, (len(levels),))
             levels = [level.replace(values=weights[i] * level.values) for i, level in enumerate(levels)]

@@ -1,5 +1,6 @@
 """Layers that follow PyTorch's conventions. Weights are float32; each layer computes in its input's dtype."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -9,14 +10,22 @@ import jax.numpy as jnp
 
 from semseg_jax.ops.attention import attend
 from semseg_jax.ops.convolution import Padding, convolve
+from semseg_jax.ops.depthwise import convolve_depthwise
 from semseg_jax.ops.normalization import batch_normalize, normalize
 
 Initializer = Callable[[jax.Array, tuple[int, ...]], jax.Array]
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _first(draws: jax.Array, shape: tuple[int, ...], deviation: float) -> jax.Array:
+    return deviation * draws[: math.prod(shape)].reshape(shape)
+
+
 def _normal(key: jax.Array, shape: tuple[int, ...], deviation: float) -> jax.Array:
-    # A flat draw compiles three times as fast, and kernels of one size share it.
-    return (deviation * jax.random.normal(key, (math.prod(shape),), jnp.float32)).reshape(shape)
+    """The generator is slow to compile, and compiles once per size. So it draws only powers of four."""
+    count = 4 ** max(math.ceil(math.log(math.prod(shape), 4) + 1e-9), 8)
+    kernel: jax.Array = _first(jax.random.normal(key, (count,), jnp.float32), shape, deviation)
+    return kernel
 
 
 def he_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -40,11 +49,13 @@ class Conv(nn.Module):
     padding: Padding | None = None
     use_bias: bool = True
     kernel_init: Initializer = torch_default
+    depthwise: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", self.kernel_init, (self.size, self.size, x.shape[-1], self.features))
-        y = convolve(x, kernel, self.stride, self.dilation, self.padding)
+        inputs, operation = (1, convolve_depthwise) if self.depthwise else (x.shape[-1], convolve)
+        kernel = self.param("kernel", self.kernel_init, (self.size, self.size, inputs, self.features))
+        y = operation(x, kernel, self.stride, self.dilation, self.padding)
         return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype) if self.use_bias else y
 
 
@@ -75,13 +86,16 @@ class ConvNorm(nn.Module):
     size: int = 1
     stride: int = 1
     dilation: int = 1
+    padding: Padding | None = None
+    epsilon: float = 1e-5
+    depthwise: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        conv = Conv(
-            self.features, self.size, self.stride, self.dilation, use_bias=False, kernel_init=he_normal, name="conv"
-        )
-        return BatchNorm(name="norm")(conv(x), train)
+        shape = (self.features, self.size, self.stride, self.dilation, self.padding)
+        init = torch_default if self.depthwise else he_normal  # He's counts every channel as a fan-out.
+        conv = Conv(*shape, use_bias=False, kernel_init=init, depthwise=self.depthwise, name="conv")
+        return BatchNorm(self.epsilon, name="norm")(conv(x), train)
 
 
 class SelfAttention(nn.Module):

@@ -37,8 +37,8 @@ def with_pretrained(variables: Variables, backbone: Backbone, source: str) -> Va
         if name not in tensors:
             faults.append(f"{name} is missing")
             continue
-        tensor = tensors.pop(name).astype(np.float32)
-        flat[path] = tensor.transpose(2, 3, 1, 0).copy() if tensor.ndim == 4 else tensor
+        tensor = tensors.pop(name).astype(np.float32, copy=False)
+        flat[path] = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
         if flat[path].shape != initial.shape:
             faults.append(f"{name} has another shape, {tensor.shape}")
     unused = [name for name in tensors if not (backbone.is_unused(name) or name.endswith("num_batches_tracked"))]

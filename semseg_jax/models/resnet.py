@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from semseg_jax.models.backbone import Backbone, Refine
+from semseg_jax.models.backbone import Backbone, Refine, Sampling
 from semseg_jax.models.layers import ConvNorm
 from semseg_jax.ops.activations import relu
 from semseg_jax.ops.pooling import max_pool
@@ -40,19 +40,15 @@ class ResNet(Backbone):
     def __call__(self, x: jax.Array, train: bool, output_stride: int, refine: Refine) -> list[FeatureMap]:
         x = relu(ConvNorm(self.width, 7, 2, name="1")(x, train))
         features = [FeatureMap(x, 2)]
-        x = max_pool(x)
-        stride, dilation = 4, 1
+        x, sampling = max_pool(x), Sampling(4, output_stride)
         for stage, depth in enumerate(self.depths, 1):
             width = self.width * 2 ** (stage - 1)
             for index in range(depth):
-                halving = 2 if stage > 1 and index == 0 else 1
-                step, later_dilation = (halving, dilation) if stride < output_stride else (1, dilation * halving)
-                x = Block(width, self.bottleneck, step, dilation, later_dilation, name=f"layer{stage}_{index}")(
-                    x, train
-                )
-                stride, dilation = stride * step, later_dilation
+                step, dilation = sampling.advance(2 if stage > 1 and index == 0 else 1)
+                block = Block(width, self.bottleneck, step, dilation, sampling.dilation, name=f"layer{stage}_{index}")
+                x = block(x, train)
             x = refine(stage, x)
-            features.append(FeatureMap(x, stride))
+            features.append(FeatureMap(x, sampling.stride))
         return features
 
     def torch_name(self, layer: tuple[str, ...]) -> str:

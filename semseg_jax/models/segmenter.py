@@ -1,8 +1,9 @@
 """The segmentation network: any backbone under any head."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -10,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from semseg_jax.errors import choose, require
-from semseg_jax.models import heads
+from semseg_jax.models import efficientnet, heads
 from semseg_jax.models.backbone import Backbone
 from semseg_jax.models.layers import SelfAttention
+from semseg_jax.models.nas_fpn import NasFpn
 from semseg_jax.models.resnet import ResNet
 from semseg_jax.ops.resize import FeatureMap
 from semseg_jax.state import Tree, Variables
@@ -31,12 +33,19 @@ BACKBONES = {
     "resnet18": BackboneEntry(ResNet((2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": BackboneEntry(ResNet((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k"),
     "resnet101": BackboneEntry(ResNet((3, 4, 23, 3), bottleneck=True), "timm/resnet101.tv_in1k"),
+    **{
+        f"efficientnet_{name}": BackboneEntry(
+            efficientnet.EfficientNet(*factors), f"timm/tf_efficientnet_{name}.ns_jft_in1k"
+        )
+        for name, factors in efficientnet.SIZES.items()
+    },
 }
 
 HEADS: dict[str, Callable[["Architecture", int], heads.Head]] = {
     "deeplabv2": lambda a, classes: heads.DeepLabV2(classes, a.head_width),
     "deeplabv3": lambda a, classes: heads.DeepLabV3(classes, a.head_width),
     "encoder_decoder": lambda a, classes: heads.EncoderDecoder(classes, a.head_width, a.learned_fusion),
+    "nas_fpn": lambda a, classes: NasFpn(classes, a.head_width, a.pyramid_cells),
 }
 
 
@@ -51,6 +60,8 @@ class Architecture:
     output_stride: int = 0  # 0 is the head's own
     head_width: int = 256
     learned_fusion: bool = False
+    pyramid_cells: int = 7
+    dropout: float = 0.0  # of whole channels, just before the classifier
 
     def __post_init__(self) -> None:
         choose("model.backbone", self.backbone, BACKBONES)
@@ -58,11 +69,13 @@ class Architecture:
         require(set(self.attention) <= {1, 2, 3, 4}, "model.attention takes stages from 1 to 4, such as (3, 4) or ().")
         require(self.output_stride in (0, 8, 16, 32), "model.output_stride must be 8, 16, 32, or 0 for the head's own.")
         require(self.head_width > 0, "model.head_width must be positive.")
+        require(self.pyramid_cells > 0, "model.pyramid_cells must be positive.")
+        require(0 <= self.dropout < 1, "model.dropout must be at least 0 and under 1.")
 
     def build(self, classes: int, dtype: str = "float32") -> "Segmenter":
         head = HEADS[self.head](self, classes)
-        backbone = BACKBONES[self.backbone].module
-        return Segmenter(backbone, head, self.output_stride or head.output_stride, tuple(self.attention), dtype)
+        output_stride = 32 if head.output_stride == 32 else self.output_stride or head.output_stride
+        return Segmenter(BACKBONES[self.backbone].module, head, output_stride, self.attention, dtype, self.dropout)
 
 
 class Segmenter(nn.Module):
@@ -71,18 +84,24 @@ class Segmenter(nn.Module):
     output_stride: int
     attention: tuple[int, ...] = ()
     dtype: str = "float32"
+    dropout: float = 0.0
 
     def setup(self) -> None:
         self.after_stage = {str(stage): SelfAttention() for stage in self.attention}
+        self.drop = nn.Dropout(self.dropout, broadcast_dims=(1, 2))
 
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         """RGB images [B, H, W, 3] in 0..255 -> float32 logits [B, H, W, classes]."""
-        size = images.shape[1:3]
+        return self.coarse(images, train, dropping=train).sampled(images.shape[1:3])
+
+    def coarse(self, images: jax.Array, train: bool, dropping: bool) -> FeatureMap:
+        """The logits at the head's own stride."""
         x = ((images - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(self.dtype)
-        x = jnp.pad(x, ((0, 0), *((0, -side % self.head.multiple) for side in size), (0, 0)))
+        x = jnp.pad(x, ((0, 0), *((0, -side % self.head.multiple) for side in x.shape[1:3]), (0, 0)))
         features = self.backbone(x, train, self.output_stride, self._refine)
-        logits = self.head([_deepest(features, stride) for stride in self.head.strides], train)
-        return logits.replace(values=logits.values.astype(jnp.promote_types(self.dtype, jnp.float32))).sampled(size)
+        drop = functools.partial(self.drop, deterministic=not dropping)
+        logits = self.head([_deepest(features, stride) for stride in self.head.strides], train, drop)
+        return logits.replace(values=logits.values.astype(jnp.promote_types(self.dtype, jnp.float32)))
 
     def _refine(self, stage: int, x: jax.Array) -> jax.Array:
         return self.after_stage[str(stage)](x) if stage in self.attention else x
@@ -93,13 +112,20 @@ class Segmenter(nn.Module):
 
     @nn.nowrap
     def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
-        logits: Tree = self.apply(variables, images)
-        return jnp.asarray(logits)
+        return cast(jax.Array, self.apply(variables, images))
 
     @nn.nowrap
-    def training_logits(self, params: Tree, collections: Variables, images: jax.Array) -> tuple[jax.Array, Tree]:
+    def sampled_logits(self, variables: Variables, images: jax.Array, key: jax.Array) -> FeatureMap:
+        """One Monte Carlo pass: dropout is on, and batch norm is in inference mode."""
+        return cast(FeatureMap, self.apply(variables, images, False, True, method="coarse", rngs={"dropout": key}))
+
+    @nn.nowrap
+    def training_logits(
+        self, params: Tree, collections: Variables, images: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Tree]:
         """Normalises by this batch's statistics, and returns the updated running ones too."""
-        logits, collections = self.apply({"params": params, **collections}, images, True, mutable=list(collections))
+        variables = {"params": params, **collections}
+        logits, collections = self.apply(variables, images, True, mutable=list(collections), rngs={"dropout": key})
         return logits, collections
 
 

@@ -1,8 +1,4 @@
-"""Activations whose gradients are read off their outputs.
-
-The next layer keeps that output for its own gradient anyway. `jax.nn`'s forms keep the input as well, which is a
-quarter of a ResNet's training memory.
-"""
+"""Activations that keep less for the backward pass than `jax.nn`'s."""
 
 import functools
 from collections.abc import Sequence
@@ -13,6 +9,7 @@ import jax.numpy as jnp
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def relu(x: jax.Array, leak: float = 0.0) -> jax.Array:
+    """Reads its gradient off its output, which the next layer keeps anyway."""
     return jnp.maximum(x, leak * x if leak else 0)
 
 
@@ -21,3 +18,9 @@ def _relu_tangent(leak: float, x: Sequence[jax.Array], dx: Sequence[jax.Array]) 
     # Without the barrier XLA keeps the input after all, and applies the activation again wherever it is read.
     y = jax.lax.optimization_barrier(relu(x[0], leak))
     return y, jnp.where(y > 0, dx[0], leak * dx[0] if leak else 0)
+
+
+def swish(x: jax.Array) -> jax.Array:
+    """Rounds once, and keeps only its input: the sigmoid is computed again in the backward pass."""
+    wide: jax.Array = jax.checkpoint(lambda x: jax.nn.swish(x.astype(jnp.promote_types(x.dtype, jnp.float32))))(x)
+    return wide.astype(x.dtype)

@@ -25,22 +25,27 @@ def uses_products() -> bool:
     return choose("SEMSEG_JAX_CONVOLUTION", os.environ.get("SEMSEG_JAX_CONVOLUTION", "auto"), forms)
 
 
+def even_padding(size: int, dilation: int) -> Padding:
+    """The default, and PyTorch's usual one: the same on every side, whatever the stride."""
+    margin = dilation * ((size - 1) // 2)
+    return (margin, margin), (margin, margin)
+
+
+def convolve_plainly(x: jax.Array, kernel: jax.Array, stride: int, dilation: int, padding: Padding) -> jax.Array:
+    layout, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // kernel.shape[2]
+    return lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (stride, stride), padding, None, (dilation, dilation), layout, groups
+    )
+
+
 def convolve(
     x: jax.Array, kernel: jax.Array, stride: int = 1, dilation: int = 1, padding: Padding | None = None
 ) -> jax.Array:
-    """x [B, H, W, C] and kernel [k, k, C, O] -> [B, H', W', O], computed in x's dtype.
-
-    The default padding is PyTorch's usual one: the same on every side, whatever the stride.
-    """
+    """x [B, H, W, C] and kernel [k, k, C, O] -> [B, H', W', O], computed in x's dtype."""
     k = kernel.shape[0]
-    if padding is None:
-        margin = dilation * ((k - 1) // 2)
-        padding = ((margin, margin), (margin, margin))
+    padding = padding or even_padding(k, dilation)
     if not uses_products() or (stride > 1 and dilation > 1):
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(
-            x, kernel.astype(x.dtype), (stride, stride), padding, None, (dilation, dilation), layout
-        )
+        return convolve_plainly(x, kernel, stride, dilation, padding)
     height, width = (
         (side + sum(pads) - dilation * (k - 1) - 1) // stride + 1
         for side, pads in zip(x.shape[1:3], padding, strict=True)

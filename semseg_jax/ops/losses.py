@@ -26,6 +26,13 @@ def cross_entropy(logits: jax.Array, labels: jax.Array, mask: jax.Array) -> jax.
     return masked_mean(pixel_cross_entropy(logits, labels), mask)
 
 
+def negative_cross_entropy(logits: jax.Array, ruled_out: jax.Array) -> jax.Array:
+    """The mean of -log(1 - p) over each pixel's classes that are `ruled_out` [B, H, W, C], then over such pixels."""
+    losses = -jnp.log(jnp.maximum(1 - jax.nn.softmax(logits), 1e-7))
+    counts = jnp.sum(ruled_out, axis=-1, dtype=losses.dtype)
+    return masked_mean(jnp.sum(losses * ruled_out, axis=-1) / jnp.maximum(counts, 1), counts > 0)
+
+
 def binary_cross_entropy(logits: jax.Array, target: bool, mask: jax.Array) -> jax.Array:
     """Of logits [B, H, W] against one target for all pixels."""
     return masked_mean(jax.nn.softplus(-logits if target else logits), mask)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+Point = tuple[float, float]  # row, column
+
 
 def _weights(positions: np.ndarray, length: int) -> np.ndarray:
     """[len(positions), length]: each row blends the two cells around a position, and repeats the edge beyond it."""
@@ -26,13 +28,13 @@ def resize(x: jax.Array, size: tuple[int, ...]) -> jax.Array:
 
 
 class FeatureMap(struct.PyTreeNode):
-    """values [B, h, w, C], whose cell i is centred on the image's pixel `origin + stride * i` along both axes."""
+    """values [B, h, w, C], whose cell i is centred on the image's pixel `origin + stride * i`, by axis."""
 
     values: jax.Array
-    stride: int = struct.field(pytree_node=False)
-    origin: float = struct.field(pytree_node=False, default=0.0)
+    stride: float = struct.field(pytree_node=False)
+    origin: Point = struct.field(pytree_node=False, default=(0.0, 0.0))
 
-    def sampled(self, size: tuple[int, ...], stride: int = 1, origin: float = 0.0) -> jax.Array:
+    def sampled(self, size: tuple[int, ...], stride: float = 1, origin: Point = (0.0, 0.0)) -> jax.Array:
         """The values on another grid over the same image.
 
         Where the image's sides are a multiple of the stride plus one (321), this is a resize with aligned corners.
@@ -40,7 +42,7 @@ class FeatureMap(struct.PyTreeNode):
         """
         if (size, stride, origin) == (self.values.shape[1:3], self.stride, self.origin):
             return self.values
-        rows, columns = ((origin + stride * np.arange(side) - self.origin) / self.stride for side in size)
+        rows, columns = ((origin[i] + stride * np.arange(size[i]) - self.origin[i]) / self.stride for i in (0, 1))
         return interpolate(self.values, rows, columns)
 
     def sampled_like(self, other: "FeatureMap") -> jax.Array:

@@ -5,8 +5,9 @@ import functools
 import hashlib
 import importlib.metadata
 import platform
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -16,12 +17,16 @@ import semseg_jax
 from semseg_jax import devices
 from semseg_jax.console import say
 from semseg_jax.data import streams
+from semseg_jax.data.crops import Fields
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.settings import DataSettings
+from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import Stream
+from semseg_jax.errors import UserError
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.predictor import PredictSettings
 from semseg_jax.evaluation.scores import Scores, score
+from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.models.pretrained import with_pretrained
 from semseg_jax.models.segmenter import Architecture, Segmenter
 from semseg_jax.settings import from_section
@@ -45,21 +50,43 @@ class Run:
         self.data = from_section(DataSettings, config["data"])
         self.architecture = from_section(Architecture, config["model"])
         self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
+        self.reports: dict[str, Any] = {}  # by stage, for results.json
         self._stages: dict[str, Scores] = {}
 
     def train(self, stage: str, method: Method, **own_streams: Stream) -> Model:
         """Trains the stage, or goes on with it, or just reads it back. `own_streams` add to the data set's."""
-        path = self.workdir.path
-        with contextlib.closing(Checkpoints(path / "checkpoints" / stage, self.settings)) as checkpoints:
+        record = self._record(stage)
+        with contextlib.closing(Checkpoints(self.workdir.path / "checkpoints" / stage, self.settings)) as checkpoints:
             state = self._starting_state(stage, method, checkpoints)
             if int(state.step) < method.steps:
+                record.unlink(missing_ok=True)
                 state = self._go_on(stage, method, state, checkpoints, self._streams() | own_streams)
-        model, record = self._model(state), path / "stages" / f"{stage}.json"
+        model = self._model(state)
         if not record.exists():
             split = self.dataset.final_split
             write_json(record, score(model, self.dataset[split], split))
         self._stages[stage] = read_json(record)
         return model
+
+    def produce(self, stage: str, depends_on: object, labeler: Labeler, fields: Sequence[str]) -> Store:
+        """Stores these `fields` of `labeler`'s for each unlabelled image, anew if `depends_on` has changed."""
+
+        def compute(image: np.ndarray, index: int) -> Fields:
+            computed = labeler(image, self.seed(stage, str(index)))
+            return {name: computed[name] for name in fields}
+
+        store = Store(self.workdir.path / "pseudo_labels" / stage, self.dataset["unlabeled"], self.data.long_side)
+        inputs = (depends_on, self.seed(stage), list(self.dataset.roles["unlabeled"]))
+        store.fill(hashlib.sha256(repr(inputs).encode()).hexdigest(), compute)
+        return store
+
+    def stop(self, advice: str, keys: Sequence[str]) -> NoReturn:
+        """Ends a run that cannot go on as it is set. The next start may change `keys`, which no finished stage read."""
+        config, record = self.workdir.stored()
+        self.workdir.store(config, {**record, "open_keys": keys})
+        raise UserError(
+            f"{advice}, and repeat the command with --workdir={self.workdir.path}. Finished stages are kept."
+        )
 
     def finish(self, model: Model) -> None:
         """Saves `model`, which is the last stage's, and then results.json, which marks the run as finished."""
@@ -69,6 +96,7 @@ class Run:
             **list(self._stages.values())[-1],
             "method": self.config["method"]["name"],
             "stages": self._stages,
+            "reports": self.reports,
             "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
             "versions": {"semseg-jax": semseg_jax.__version__, "python": platform.python_version(), **versions},
         }
@@ -77,6 +105,9 @@ class Run:
     def seed(self, *purpose: str) -> int:
         """Depends on nothing but the config's seed and the purpose."""
         return int.from_bytes(hashlib.sha256(repr((self.config["seed"], *purpose)).encode()).digest()[:4]) >> 1
+
+    def _record(self, stage: str) -> Path:
+        return self.workdir.path / "stages" / f"{stage}.json"
 
     def _starting_state(self, stage: str, method: Method, checkpoints: Checkpoints) -> State:
         def initial(load: Callable[[Variables], Variables]) -> State:
@@ -93,14 +124,16 @@ class Run:
         )
         (self.workdir.path / "parameters.txt").write_text(table + "\n")
         # Leaves that share a buffer could not be donated.
-        placed: State = jax.device_put(jax.tree.map(np.array, state), devices.shardings()[0])
+        placed: State = jax.device_put(
+            jax.tree.map(functools.partial(np.array, order="C"), state), devices.shardings()[0]
+        )
         return placed
 
     def _go_on(
         self, stage: str, method: Method, state: State, checkpoints: Checkpoints, offered: Mapping[str, Stream]
     ) -> State:
         start, previews = int(state.step), Previews(method, self.dataset, self.data.long_side)
-        used = {name: offered[name] for name in method.streams if offered[name].examples}
+        used = {name: offered[name] for name in method.streams if offered[name].size}
         seeds = {name: self.seed(stage, "stream", name) for name in used}
         batches = streams.batches(used, seeds, self.data, self.settings.batch_size, range(start, method.steps))
 
@@ -108,7 +141,7 @@ class Run:
             scores = score(self._model(state), self.dataset["val"], "val")
             log.picture(step, previews.draw(state))
             if step == method.steps and self.dataset.final_split == "val":
-                write_json(self.workdir.path / "stages" / f"{stage}.json", scores)
+                write_json(self._record(stage), scores)
             return {"val_miou": scores["miou"], "val_pixel_accuracy": scores["pixel_accuracy"]}
 
         key = jax.random.key(self.seed(stage, "steps"))
@@ -116,11 +149,12 @@ class Run:
             return loop.train(method, state, batches, key, self.settings, checkpoints, log, validate)
 
     def _streams(self) -> dict[str, Stream]:
-        labeled = functools.partial(streams.labeled_fields, long_side=self.data.long_side, classes=self.dataset.classes)
-        unlabeled = functools.partial(streams.unlabeled_fields, long_side=self.data.long_side)
+        labeled, unlabeled, long_side = self.dataset["labeled"], self.dataset["unlabeled"], self.data.long_side
         return {
-            "labeled": Stream(self.dataset["labeled"], labeled),
-            "unlabeled": Stream(self.dataset["unlabeled"], unlabeled),
+            "labeled": Stream(
+                len(labeled), lambda i: streams.labeled_fields(labeled[i], long_side, self.dataset.classes)
+            ),
+            "unlabeled": Stream(len(unlabeled), lambda i: {"image": unlabeled[i].image(long_side)}),
         }
 
     def _model(self, state: State) -> Model:

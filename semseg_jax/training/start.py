@@ -54,7 +54,8 @@ def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: boo
     wanted |= {key: stored[key] for key in record["auto"] if requested[key] == "auto"}
     changed = [key for key in wanted if key in stored and wanted[key] != stored[key]]
     moved = [key for key in changed if key in PATHS]
-    free = {f"train.{key}" for key in FREE_KEYS}
+    reopened = record.pop("open_keys", ())
+    free = {*(f"train.{key}" for key in FREE_KEYS), *reopened}
 
     def refuse(keys: list[str]) -> None:
         workdir.refuse([f"{key} was {stored[key]!r}, and is now {wanted[key]!r}" for key in keys])
@@ -74,7 +75,7 @@ def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: boo
     data = dataset.reopen(settings, source, record, record["files"])
     if differing:
         warn("files were added since this run began. It keeps to its own; to use them, train in another --workdir.")
-    if changed:
+    if changed or reopened:
         workdir.store(config, record)
     return Run(config, workdir, data)
 

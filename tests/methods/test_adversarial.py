@@ -21,7 +21,8 @@ class Doubled(Adversarial):
 
 
 SEGMENTER = SimpleNamespace(
-    head=SimpleNamespace(classes=2), training_logits=lambda params, collections, images: (params * jnp.log(images), {})
+    head=SimpleNamespace(classes=2),
+    training_logits=lambda params, collections, images, key: (params * jnp.log(images), {}),
 )
 METHOD = Doubled(SEGMENTER, None, LabelLoss((1, 1)), 100, w_adv=0.1, w_adv_unlabeled=0.2, w_semi=0.3, threshold=0.6)
 STATE = State.create(segmenter=Net(1.0, {}, ()), discriminator=Net(jnp.array([2.0, -1.0]), {}, ()))
@@ -43,7 +44,7 @@ def softplus(x):
 
 
 def losses(method=METHOD, step=25, batch=BATCH):
-    _, (_, fakes, metrics) = method.segmenter_loss(1.0, STATE.replace(step=step), batch)
+    _, (_, fakes, metrics) = method.segmenter_loss(1.0, STATE.replace(step=step), batch, jax.random.key(0))
     d = STATE.nets["discriminator"]
     return jax.tree.map(float, {**metrics, "loss_d": method.discriminator_loss(d.params, d, batch, fakes)[0]})
 

@@ -131,15 +131,23 @@ def test_a_pth_file_without_pytorch_says_what_to_install(tmp_path, monkeypatch):
         load(tmp_path / "weights.pth")
 
 
-def test_resnet101_has_the_names_and_shapes_of_torchvisions_deeplabv3(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        name if name.endswith(("101", "b7", "l2")) else pytest.param(name, marks=pytest.mark.full)
+        for name in timm_features.LARGE
+    ],
+)
+def test_names_and_shapes_are_those_of_the_pretrained_file(tmp_path, monkeypatch, backbone):
     """The loader refuses any tensor on either side that has no match, so loading is the comparison."""
     with np.load(timm_features.STORED) as file:
-        shapes = json.loads(file["deeplabv3_resnet101"].item())
+        shapes = json.loads(file[backbone].item())
     zeros = {name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}
     monkeypatch.setattr(safetensors.numpy, "load_file", lambda path: zeros)
-    leaves = jax.tree.leaves(load(saved({}, tmp_path), "resnet101"))
-    wanted = [name for name in shapes if name.startswith("backbone.") and not name.endswith("num_batches_tracked")]
-    assert sum(isinstance(leaf, np.ndarray) for leaf in leaves) == len(wanted) == 520
+    leaves = jax.tree.leaves(load(saved({}, tmp_path), backbone))
+    top = ("classifier.", "aux_classifier.", "conv_head.", "bn2.")
+    wanted = [name for name in shapes if not name.startswith(top) and not name.endswith("num_batches_tracked")]
+    assert sum(isinstance(leaf, np.ndarray) for leaf in leaves) == len(wanted) > 300
 
 
 @pytest.mark.full

@@ -5,6 +5,7 @@ import pytest
 
 from semseg_jax.models.heads import EncoderDecoder
 from semseg_jax.models.layers import BatchNorm, SelfAttention
+from semseg_jax.models.nas_fpn import gate
 from semseg_jax.models.segmenter import BACKBONES, HEADS, Architecture
 from semseg_jax.ops.resize import FeatureMap
 from tests.ops.comparing import draw
@@ -30,6 +31,28 @@ def test_deeplab_has_the_published_number_of_convolution_weights():
     assert round(sum(leaf.size for leaf in leaves if leaf.ndim > 2) / 1e6, 1) == 43.8
 
 
+@pytest.mark.parametrize(("backbone", "millions"), [("efficientnet_b7", 68), ("efficientnet_l2", 473)])
+def test_nas_fpn_has_the_expected_number_of_weights(backbone, millions):
+    leaves = jax.tree.leaves(shapes_of(Architecture(backbone, head="nas_fpn"), 21)["params"])
+    assert sum(leaf.size for leaf in leaves) / 1e6 == pytest.approx(millions, abs=1)
+
+
+@pytest.mark.parametrize(("size", "origin"), [((64, 96), (31, 31)), ((65, 96), (0, 31)), ((66, 97), (1, 0))])
+def test_efficientnets_cells_lie_where_its_padding_puts_them(size, origin):
+    backbone, x = BACKBONES["efficientnet_b0"].module, jnp.zeros((1, *size, 3))
+    features, _ = jax.eval_shape(lambda: backbone.init_with_output(jax.random.key(0), x, False, 32, lambda _, y: y))
+    assert [feature.stride for feature in features] == [2, 4, 8, 16, 32]
+    assert features[-1].origin == origin
+
+
+def test_the_pyramids_gate_and_resizing():
+    coarse, fine = jnp.array([[0.0, np.log(3)]]).reshape(1, 1, 2, 1), jnp.arange(8.0).reshape(1, 2, 4, 1)
+    np.testing.assert_allclose(gate(coarse, fine, coarse).ravel(), [0.75 * 5, np.log(3) + 0.75 * 7], rtol=1e-6)
+    np.testing.assert_allclose(
+        gate(coarse, fine, fine)[0, 1, :, 0] - 0.75 * fine[0, 1, :, 0], np.log([1, 1, 3, 3]), atol=1e-6
+    )
+
+
 @pytest.mark.parametrize("stages", [(), (3,), (4,), (3, 4)])
 def test_each_attention_module_has_its_own_switch(stages):
     params = shapes_of(Architecture("resnet10_slim", attention=stages), 2)["params"]
@@ -49,13 +72,13 @@ def test_self_attention_starts_as_the_identity_and_follows_the_formula():
 
 def test_learned_fusion_weighs_each_level():
     features = [FeatureMap(draw(1, side, side, 4), stride) for side, stride in ((2, 8), (3, 4), (5, 2))]
-    params = EncoderDecoder(3, 0, learned_fusion=True).init(jax.random.key(0), features, False)["params"]
+    params = EncoderDecoder(3, 0, learned_fusion=True).init(jax.random.key(0), features, False, jnp.asarray)["params"]
     weights = jnp.array([2.0, 0.0, -1.0])
     learned = EncoderDecoder(3, 0, learned_fusion=True).apply(
-        {"params": {**params, "fusion": weights}}, features, False
+        {"params": {**params, "fusion": weights}}, features, False, jnp.asarray
     )
     scaled = {f"classifier{i}": jax.tree.map(weights[i].__mul__, params[f"classifier{i}"]) for i in range(3)}
-    plain = EncoderDecoder(3, 0).apply({"params": scaled}, features, False)
+    plain = EncoderDecoder(3, 0).apply({"params": scaled}, features, False, jnp.asarray)
     assert learned.stride == 2
     np.testing.assert_allclose(learned.values, plain.values, atol=1e-6)
 

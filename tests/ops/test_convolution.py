@@ -3,6 +3,7 @@ import pytest
 from jax import lax
 
 from semseg_jax.ops.convolution import convolve, convolve_summed
+from semseg_jax.ops.depthwise import convolve_depthwise
 from tests.ops.comparing import assert_close, draw, value_and_gradients
 
 
@@ -50,3 +51,22 @@ def test_summed_equals_a_sum_of_convolutions(monkeypatch, form):
 
     ours = value_and_gradients(lambda x, kernels: convolve_summed(x, kernels, rates), x, kernels)
     assert_close(ours, value_and_gradients(summed, x, kernels), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("k", "stride", "dilation", "padding"),
+    [
+        (3, 1, 1, ((1, 1), (1, 1))),
+        (5, 1, 2, ((4, 4), (4, 4))),
+        (3, 2, 1, ((0, 1), (1, 1))),
+        (5, 2, 1, ((1, 2), (2, 2))),
+        (3, 2, 1, ((1, 1), (1, 1))),
+    ],
+)
+@pytest.mark.parametrize("form", ["products", "plain"])
+def test_depthwise_equals_a_diagonal_kernel(monkeypatch, form, k, stride, dilation, padding):
+    monkeypatch.setenv("SEMSEG_JAX_CONVOLUTION", form)
+    x, kernel = draw(2, 10, 13, 6), draw(k, k, 1, 6)
+    ours = value_and_gradients(lambda x, w: convolve_depthwise(x, w, stride, dilation, padding), x, kernel)
+    dense = value_and_gradients(lambda x, w: reference(x, w * jnp.eye(6), stride, dilation, padding), x, kernel)
+    assert_close(ours, dense, 1e-5)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from semseg_jax.ops.activations import relu
+from semseg_jax.ops.activations import relu, swish
 from semseg_jax.ops.attention import attend
 from semseg_jax.ops.normalization import batch_normalize
 from semseg_jax.ops.pooling import max_pool
@@ -25,6 +25,10 @@ def test_batch_normalization():
 @pytest.mark.parametrize("leak", [0.0, 0.2])
 def test_relu(leak):
     assert_same(lambda x: relu(x, leak), lambda x: nn.leaky_relu(x, leak), draw(5, 7))
+
+
+def test_swish():
+    assert_same(swish, nn.swish, 5 * draw(5, 7))
 
 
 @pytest.mark.parametrize("size", [(8, 9), (7, 6), (1, 2)])

@@ -16,5 +16,5 @@ def test_sampling_is_aligned_corners_at_a_multiple_of_the_stride_plus_one():
 
 def test_sampling_shifts_nothing_at_other_sizes():
     centres = (1.5 + 4 * np.arange(4, dtype=np.float32)).reshape(1, 1, 4, 1)
-    sampled = FeatureMap(centres, 4, 1.5).sampled((1, 16))
+    sampled = FeatureMap(centres, 4, (0, 1.5)).sampled((1, 16))
     np.testing.assert_allclose(sampled.ravel(), np.clip(np.arange(16), 1.5, 13.5), atol=1e-6)

@@ -1,4 +1,4 @@
-"""Stores samples of timm's ResNet features, and the tensor names of torchvision's DeepLab-v3.
+"""Stores samples of timm's features, and the tensors' names and shapes in networks too large to test on.
 
 python -m tests.references.timm_features
 
@@ -11,10 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-STORED = Path(__file__).with_name("resnet_features.npz")
-WEIGHTS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+STORED = Path(__file__).with_name("timm_features.npz")
+WEIGHTS = {
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "efficientnet_b0": "timm/tf_efficientnet_b0.ns_jft_in1k",
+}
 SIZES = ((65, 97), (64, 96))  # Lopsided padding is right at odd sizes and wrong at even ones.
 OUTPUT_STRIDES = (32, 8)
+LARGE = ("resnet101", *(f"efficientnet_{size}" for size in ("b1", "b2", "b3", "b4", "b5", "b6", "b7", "l2")))
 
 
 def image(size):
@@ -46,12 +51,18 @@ def features():
             yield f"{key(backbone, output_stride, size)}_shapes", np.array([y.shape for y in maps])
 
 
-def deeplabv3_shapes():
+def shapes():
+    """Of the pretrained file for each backbone: torchvision's DeepLab-v3 and timm's classifiers."""
+    import timm
+    import torch
     from torchvision.models.segmentation import deeplabv3_resnet101
 
-    model = deeplabv3_resnet101(weights=None, weights_backbone=None, aux_loss=True)
-    return json.dumps({name: list(tensor.shape) for name, tensor in model.state_dict().items()}).encode()
+    with torch.device("meta"):
+        models = {"resnet101": deeplabv3_resnet101(weights=None, weights_backbone=None, aux_loss=True)}
+        models |= {name: timm.create_model(f"tf_{name}.ns_jft_in1k") for name in LARGE[1:]}
+    for backbone, model in models.items():
+        yield backbone, json.dumps({name: list(tensor.shape) for name, tensor in model.state_dict().items()}).encode()
 
 
 if __name__ == "__main__":
-    np.savez_compressed(STORED, deeplabv3_resnet101=deeplabv3_shapes(), **dict(features()))
+    np.savez_compressed(STORED, **dict(shapes()), **dict(features()))

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ import safetensors.numpy
 
 from semseg_jax import devices
 from semseg_jax.cli import main
-from tests.fixtures import MAIN, flags, make_folder, metrics, outcome, save, scene, tiny
+from tests.fixtures import MAIN, flags, make_folder, metrics, outcome, save, scene, stop, tiny
 
 STEPS = 200
 
@@ -24,17 +23,6 @@ def unbroken(tmp_path_factory):
     command = tiny("custom", **make_folder(root), data__long_side=0, train__steps=STEPS, train__checkpoint_every=20)
     assert main([*command, f"--workdir={root / 'run'}"]) == 0
     return command, root / "run"
-
-
-def stop(command, workdir, ready, number):
-    process = subprocess.Popen([*MAIN, *command, f"--workdir={workdir}"], stdout=subprocess.DEVNULL)
-    while not ready():
-        assert process.poll() is None
-        time.sleep(0.005)
-    process.send_signal(number)
-    status = process.wait()
-    assert not (workdir / "results.json").exists()
-    return status
 
 
 def test_killed(cli, unbroken, tmp_path):

@@ -1,0 +1,57 @@
+"""Per-pixel fields that a stage computes for every image and a later stage reads: one compressed file each."""
+
+import contextlib
+import dataclasses
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from semseg_jax.console import track
+from semseg_jax.data.crops import Fields
+from semseg_jax.data.examples import Example, read_ahead
+from semseg_jax.errors import UserError
+from semseg_jax.storage import atomic
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    folder: Path
+    examples: Sequence[Example]
+    long_side: int
+
+    def fill(self, fingerprint: str, compute: Callable[[np.ndarray, int], Fields]) -> None:
+        """Calls `compute(image, index)` for each file that is not yet whole.
+
+        `fingerprint` stands for all that the fields depend on. Files made under another one are deleted first.
+        """
+        mark = self.folder / "fingerprint"
+        if not (mark.exists() and mark.read_text() == fingerprint):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(self.folder)
+            with atomic(mark) as partial:
+                partial.write_text(fingerprint)
+        missing = [index for index in range(len(self.examples)) if not zipfile.is_zipfile(self.path(index))]
+        images = read_ahead(lambda index: self.examples[index].image(self.long_side), missing)
+        computed = ((index, compute(image, index)) for index, image in zip(missing, images, strict=True))
+        for _ in track(read_ahead(lambda item: self._write(*item), computed), "Labelling", len(missing)):
+            pass
+
+    def path(self, index: int) -> Path:
+        return self.folder / f"{index:06d}.npz"
+
+    def read(self, index: int) -> Fields:
+        try:
+            with np.load(self.path(index)) as file:
+                return dict(file)
+        except Exception as error:  # Damage shows in the archive, the compression or the header, each in its own way.
+            raise UserError(f"{self.path(index)} is damaged. Delete it and repeat the command.") from error
+
+    def read_with_image(self, index: int) -> Fields:
+        return {"image": self.examples[index].image(self.long_side), **self.read(index)}
+
+    def _write(self, index: int, fields: Mapping[str, np.ndarray]) -> None:
+        with atomic(self.path(index)) as partial:
+            np.savez_compressed(partial, allow_pickle=False, **fields)

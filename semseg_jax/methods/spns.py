@@ -1,0 +1,142 @@
+"""SPNS (paper C): self-training with uncertainty-aware selection, negative learning and loss normalisation.
+
+A teacher labels the unlabelled images where it is both confident and certain, and elsewhere says which classes a pixel
+is not. A fresh student learns from those and the true labels, and becomes the next teacher. See docs/methods/spns.md.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from semseg_jax.data.streams import Stream
+from semseg_jax.errors import require
+from semseg_jax.evaluation.predictor import check_scales
+from semseg_jax.evaluation.uncertainty import Estimate, MonteCarlo
+from semseg_jax.methods.supervised import Supervised
+from semseg_jax.ops.losses import cross_entropy, negative_cross_entropy
+from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
+from semseg_jax.training import pseudo_labels
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+# The settings that the pseudo-labels depend on.
+SELECTION = (
+    *("scales", "passes", "dropout", "temperature"),
+    *("tau_p", "kappa_p", "tau_n", "kappa_n", "uncertainty", "negative_learning"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spns(Supervised):
+    rounds: int = 2
+    teacher_length: float = 1.0  # times train.steps
+    scales: tuple[float, ...] = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
+    passes: int = 10
+    dropout: float = 0.3
+    tau_p: float = 0.5
+    kappa_p: float = 0.05
+    tau_n: float = 0.05
+    kappa_n: float = 0.005
+    temperature: float = 2.0  # for negatives
+    alpha: float = 1.0
+    average_span: float = 1 / 6  # The share of a stage that the losses' averages span: 0.9997 over 20,000 steps.
+    uncertainty: bool = True
+    negative_learning: bool = True
+    normalization: bool = True
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+
+    def __post_init__(self) -> None:
+        for key in ("tau_p", "tau_n", "kappa_p", "kappa_n"):
+            require(0 <= getattr(self, key) <= 1, f"spns.{key} must be between 0 and 1.")
+        require(
+            self.tau_n <= self.tau_p,
+            f"spns.tau_n ({self.tau_n}) is above spns.tau_p ({self.tau_p}), so a class could be both ruled out and "
+            "chosen. Lower tau_n or raise tau_p.",
+        )
+        for key in ("rounds", "teacher_length", "temperature", "alpha", "average_span"):
+            require(getattr(self, key) > 0, f"spns.{key} must be positive.")
+        require(
+            2 <= self.passes <= 100 and 0 < self.dropout < 1,
+            "A deviation needs spns.passes from 2 to 100 and spns.dropout between 0 and 1. "
+            "To select without one, set spns.uncertainty=false.",
+        )
+        check_scales("spns.scales", self.scales)
+
+    @property
+    def monte_carlo(self) -> MonteCarlo:
+        passes, dropout = (self.passes, self.dropout) if self.uncertainty else (1, 0.0)
+        return MonteCarlo(self.scales, passes, dropout, (1.0, self.temperature))
+
+    def select(self, plain: Estimate, tempered: Estimate) -> dict[str, jax.Array]:
+        """Positive labels, and each other pixel's negative classes as packed bits."""
+        top, confidence = plain.mean.argmax(-1), plain.mean.max(-1)
+        is_top = top[..., None] == jnp.arange(plain.mean.shape[-1])
+        positive = confidence >= self.tau_p
+        negative = (tempered.mean < self.tau_n) & ~is_top & self.negative_learning
+        if self.uncertainty:
+            positive &= jnp.sum(plain.deviation * is_top, axis=-1) < self.kappa_p
+            negative &= tempered.deviation < self.kappa_n
+        return {
+            "label": jnp.where(positive, top, IGNORE).astype(jnp.uint8),
+            "negatives": jnp.packbits(negative & ~positive[..., None], axis=-1),
+            "top": top.astype(jnp.uint8),
+            "confidence": confidence,
+        }
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        return super().init(key, segmenter).replace(extras={"loss_averages": jnp.zeros(2)})
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        net, labeled, pseudo = state.nets["segmenter"], batch["labeled"], batch["unlabeled"]
+        # One batch, half of it pseudo-labelled. Interleaved, every image stays on its device.
+        images = jnp.stack([labeled["image"], pseudo["image"]], axis=1).reshape(-1, *pseudo["image"].shape[1:])
+
+        def loss_of(params: Tree) -> tuple[jax.Array, Tree]:
+            logits, collections = self.segmenter.training_logits(params, net.collections, images, key)
+            logits, pseudo_logits = jnp.unstack(logits.reshape(-1, 2, *logits.shape[1:]), axis=1)
+            human = self.label_loss(logits, labeled["label"])
+            positive = cross_entropy(pseudo_logits, pseudo["label"], pseudo["label"] != IGNORE)
+            negative = jnp.zeros(())
+            if self.negative_learning:
+                ruled_out = jnp.unpackbits(pseudo["negatives"], axis=-1, count=logits.shape[-1])
+                negative = negative_cross_entropy(pseudo_logits, ruled_out)
+            loss, averages = self.combine(human, positive + negative, state.extras["loss_averages"])
+            metrics = {"loss": loss, "loss_human": human, "loss_positive": positive, "loss_negative": negative}
+            return loss, (collections, averages, metrics)
+
+        gradients, (collections, averages, metrics) = jax.grad(loss_of, has_aux=True)(net.params)
+        net = net.updated(self.optimizer, gradients, collections)
+        return state.advanced({"loss_averages": averages}, segmenter=net), metrics
+
+    def combine(self, human: jax.Array, pseudo: jax.Array, averages: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """L = (L_h + alpha (avg L_h / avg L_p) L_p) / (1 + alpha), and the new averages."""
+        losses, rate = jax.lax.stop_gradient(jnp.stack([human, pseudo])), min(1 / (self.average_span * self.steps), 1)
+        # An average starts at its first loss that is not zero.
+        averages = jnp.where(averages > 0, averages + rate * (losses - averages), losses)
+        ratio = averages[0] / jnp.maximum(averages[1], 1e-8) if self.normalization else 1.0
+        return (human + self.alpha * ratio * pseudo) / (1 + self.alpha), averages
+
+
+def recipe(run: "Run") -> None:
+    require(
+        run.dataset["unlabeled"],
+        "spns needs unlabelled images, and there are none. Lower data.labeled_fraction, give a folder of them in "
+        "data.unlabeled, or use method.name=supervised.",
+    )
+    method = Spns.of(run, run.config["spns"])
+    model = run.train("teacher", Supervised.of(run, length=method.teacher_length))
+    for number in range(1, method.rounds + 1):
+        stage, labeler = f"labels{number}", method.monte_carlo.labeler(model.predictor, method.select)
+        depends_on = (model.digest(), [getattr(method, key) for key in SELECTION])
+        store = run.produce(stage, depends_on, labeler, ("label", "negatives"))
+        pseudo_labels.report(run, stage, store, labeler)
+        if all((store.read(index)["label"] == IGNORE).all() for index in range(len(store.examples))):
+            first = "Lower spns.tau_p or raise spns.kappa_p", SELECTION
+            fix, keys = first if number == 1 else (f"Set spns.rounds={number - 1}", ("rounds",))
+            run.stop(f"Round {number} selected no pixel. {fix}", [f"spns.{key}" for key in keys])
+        model = run.train(f"student{number}", method, unlabeled=Stream(len(store.examples), store.read_with_image))
+    run.finish(model)

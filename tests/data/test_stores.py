@@ -1,0 +1,68 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from semseg_jax.data.examples import Example
+from semseg_jax.data.stores import Store
+from semseg_jax.errors import UserError
+
+
+class Blank(Example):
+    def image(self, long_side=0):
+        return np.ones((200, 200, 3), np.uint8)
+
+    def mask(self):
+        raise AssertionError("Labelling reads no mask.")
+
+
+def fill(folder, count=6, fingerprint="a", stop_at=None):
+    """The store, and the indices that had to be computed."""
+    store, computed = Store(folder, [Blank()] * count, 0), []
+
+    def compute(image, index):
+        if index == stop_at:
+            raise KeyboardInterrupt
+        computed.append(index)
+        return {"label": image[..., 0] * (index % 256)}
+
+    store.fill(fingerprint, compute)
+    return store, computed
+
+
+def test_it_resumes_where_it_stopped(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        fill(tmp_path, stop_at=4)
+    store, computed = fill(tmp_path)
+    assert computed == [4, 5]
+    assert [store.read(index)["label"][0, 0] for index in range(6)] == list(range(6))
+
+
+def test_half_written_and_stale_files_are_made_again(tmp_path):
+    store, _ = fill(tmp_path)
+    store.path(1).write_bytes(store.path(1).read_bytes()[:100])
+    store.path(3).write_bytes(b"")
+    assert fill(tmp_path)[1] == [1, 3]
+    assert fill(tmp_path)[1] == []
+    assert fill(tmp_path, fingerprint="b")[1] == list(range(6))
+
+
+def test_a_changed_byte_is_noticed(tmp_path):
+    store, _ = fill(tmp_path)
+    content = bytearray(store.path(2).read_bytes())
+    content[len(content) // 2] ^= 1
+    store.path(2).write_bytes(content)
+    with pytest.raises(UserError, match=r"000002\.npz is damaged"):
+        store.read(2)
+
+
+def test_memory_does_not_grow_with_the_number_of_images(tmp_path):
+    def peak(count):
+        tracemalloc.start()
+        fill(tmp_path / str(count), count)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    # Keeping the 900 further images' labels alone would take 36 MB.
+    assert peak(1000) - peak(100) < 4e6
