@@ -17,10 +17,11 @@ def show_dataset(dataset: Dataset) -> None:
     for name, value, pixels in zip(classes.names, classes.values, dataset.class_pixels, strict=True):
         table.add_row(Text(name), str(value), f"{100 * pixels / total:.2f}")
     console.print(table)
-    say(f"Ignored mask values: {some(classes.ignore, 20) or 'none'}")
+    ignored = dataset.ignored_pixels / (total + dataset.ignored_pixels)
+    say(f"Ignored mask values: {some(classes.ignore, 20) or 'none'} ({ignored:.1%} of the pixels)")
     absent = [name for name, pixels in zip(classes.names, dataset.class_pixels, strict=True) if not pixels]
     if absent:
-        warn(f"no labelled training image shows {some(absent)}, so the model cannot learn to find them.")
+        warn(f"no labelled image shows {some(absent)}, which cannot be learned. Check the names against the values.")
 
 
 def show_scores(scores: Scores) -> None:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from flax import traverse_util
 
+from semseg_jax.errors import UserError
+
 T = TypeVar("T")
 
 
@@ -21,7 +23,10 @@ def from_section(cls: type[T], section: Mapping[str, Any], **others: Any) -> T:
     for name, value in section.items():
         default: Any = getattr(cls, name)
         if dataclasses.is_dataclass(default):
-            value = from_section(type(default), value)
+            try:
+                value = from_section(type(default), value)
+            except UserError as error:
+                raise UserError(f"In {name}: {error}") from error
         values[name] = tuple(value) if isinstance(value, list) else value
     return cls(**values, **others)
 

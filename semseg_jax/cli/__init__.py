@@ -1,6 +1,7 @@
 """The command line. `main.py` and the installed `semseg-jax` both call `program`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ def program() -> None:
     """
     if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ and sys.orig_argv[1:] == sys.argv:
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | HUGE_PAGES)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for class names that the output's encoding lacks
     sys.exit(main())
 
 

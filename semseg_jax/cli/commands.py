@@ -9,31 +9,34 @@ from semseg_jax.data import dataset, survey
 from semseg_jax.data.examples import Example
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import folder, open_source
-from semseg_jax.errors import require
+from semseg_jax.errors import UserError, require, some
 from semseg_jax.evaluation.folders import predict_folder
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.scores import score
 from semseg_jax.methods import METHODS
 from semseg_jax.settings import from_section
+from semseg_jax.state import IGNORE
 from semseg_jax.storage import read_json, write_json
+from semseg_jax.training.start import plan
 from semseg_jax.training.workdir import Workdir
 
 
 def train(arguments: Namespace, overrides: list[str]) -> int:
     config, default_workdir = load_config(arguments.config, overrides)
-    from semseg_jax.training.start import start  # Orbax takes a second to import, which a config error need not wait.
+    from semseg_jax.training.run import Run  # Orbax takes a second to import, which a config error need not wait.
 
     workdir, entry = Workdir(arguments.workdir or default_workdir), METHODS[config["method"]["name"]]
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
-        run = start(config, workdir, "unlabeled" in entry.method.streams)
+        config, data, record = plan(config, workdir, "unlabeled" in entry.method.streams)
+        workdir.store(config, record)
         if workdir.results.exists():
             say(f"The run in {workdir.path} is already finished.")
         else:
-            reports.show_dataset(run.dataset)
-            say(f"Training {config['method']['name']} in {run.settings.precision}, in {workdir.path}")
-            entry.recipe(run)
+            reports.show_dataset(data)
+            say(f"Training {config['method']['name']} in {config['train']['precision']}, in {workdir.path}")
+            entry.recipe(Run(config, workdir, data))
     reports.show_scores(read_json(workdir.results))
     say(f"Model: {workdir.path / 'model'}")
     for picture in sorted((workdir.path / "pictures").glob("*.png"), key=lambda path: path.stat().st_mtime)[-1:]:
@@ -43,10 +46,8 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
 
 def check(arguments: Namespace, overrides: list[str]) -> int:
     config, _ = load_config(arguments.config, overrides)
-    from semseg_jax.training.start import resolve
-
-    settings = from_section(DataSettings, resolve(config)["data"])
-    reports.show_dataset(dataset.prepare(settings, config["seed"], with_unlabeled=True))
+    with_unlabeled = "unlabeled" in METHODS[config["method"]["name"]].method.streams
+    reports.show_dataset(plan(config, arguments.workdir and Workdir(arguments.workdir), with_unlabeled).dataset)
     return 0
 
 
@@ -88,11 +89,21 @@ def _given_examples(arguments: Namespace, model: Model) -> list[Example]:
     examples = [example for example in paired if example.has_mask]
     if len(examples) < len(paired):
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
-    survey.class_pixels(survey.summarize_all(examples), model.classes)
+    summaries = survey.summarize_all(examples)
+    survey.class_pixels(summaries, model.classes)
+    require(
+        {value for summary in summaries for value in summary.values} != {0, IGNORE} or IGNORE in model.classes.values,
+        f"The masks in {arguments.masks} hold only 0 and 255, and this model ignores 255. "
+        f"Save them in the values that it was trained on: {some(model.classes.values, 24)}.",
+    )
     return examples
 
 
 def _own_examples(workdir: Workdir) -> tuple[list[Example], str]:
-    config, record = workdir.stored()
-    settings, split = from_section(DataSettings, config["data"]), "test" if record["files"]["test"] else "val"
-    return dataset.reopen(settings, open_source(settings), record, [split])[split], split
+    try:
+        config, record = workdir.stored()
+        settings = from_section(DataSettings, config["data"])
+        data = dataset.reopen(settings, open_source(settings), record, ["val", "test"])
+    except UserError as error:
+        raise UserError(f"The run's own split cannot be read, so give --images and --masks. ({error})") from error
+    return data[data.final_split], data.final_split

@@ -101,7 +101,8 @@ def _convert(text: str, default: Any) -> Any:
 
 def _run_name(config: Path, overrides: Mapping[str, Any]) -> str:
     """Keys that may change on resuming are left out, so that the command finds its run again."""
-    kept = sorted(item for item in overrides.items() if item[0].removeprefix("train.") not in FREE_KEYS)
+    tidy = {key: str(Path(v).expanduser()) if isinstance(v, str) else v for key, v in overrides.items()}  # photos/
+    kept = sorted(item for item in tidy.items() if item[0].removeprefix("train.") not in FREE_KEYS)
     if not kept:
         return config.stem
     words = "-".join(f"{key.rpartition('.')[2]}={Path(str(value)).name}" for key, value in kept)

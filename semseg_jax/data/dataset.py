@@ -24,6 +24,7 @@ class Dataset:
     roles: Roles
     classes: Classes
     class_pixels: tuple[int, ...]  # over the labelled images
+    ignored_pixels: int
 
     def __getitem__(self, role: str) -> list[Example]:
         return list(self.roles[role].values())
@@ -37,7 +38,8 @@ class Dataset:
             role: {key: example.fingerprint(role != "unlabeled") for key, example in examples.items()}
             for role, examples in self.roles.items()
         }
-        return {"classes": dataclasses.asdict(self.classes), "class_pixels": self.class_pixels, "files": files}
+        pixels = {"class_pixels": self.class_pixels, "ignored_pixels": self.ignored_pixels}
+        return {"classes": dataclasses.asdict(self.classes), **pixels, "files": files}
 
 
 def prepare(settings: DataSettings, seed: int, with_unlabeled: bool) -> Dataset:
@@ -53,7 +55,7 @@ def prepare(settings: DataSettings, seed: int, with_unlabeled: bool) -> Dataset:
     for role, counts in (("labelled", pixels), ("validation", survey.class_pixels(scored, classes))):
         require(any(counts), f"Every pixel of the {role} masks is ignored. Check the masks and data.ignore.")
     survey.check_images(list(roles["unlabeled"].values()))
-    return Dataset(roles, classes, pixels)
+    return Dataset(roles, classes, pixels, sum(int(summary.pixels.sum()) for summary in labeled) - sum(pixels))
 
 
 def reopen(settings: DataSettings, source: Source, stored: Mapping[str, Any], needed: Iterable[str]) -> Dataset:
@@ -69,13 +71,17 @@ def reopen(settings: DataSettings, source: Source, stored: Mapping[str, Any], ne
             f"{some([key.partition('/')[2] for key in changed])}. Put them back, or train in another --workdir.",
         )
         roles[role] = {key: present[key] for key in files}
-    return Dataset(roles, Classes.from_json(stored["classes"]), tuple(stored["class_pixels"]))
+    return Dataset(roles, Classes.from_json(stored["classes"]), tuple(stored["class_pixels"]), stored["ignored_pixels"])
 
 
 def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabeled: bool) -> Roles:
     train = source.keyed("train")
     masked = {key: example for key, example in train.items() if example.has_mask}
-    val = source.keyed("val") or _held_out(masked, settings.val_fraction)
+    listed = set()
+    if settings.labeled_list:
+        names = lists.select(Path(settings.labeled_list), "data.labeled_list", [e.name for e in masked.values()])
+        listed = {key for key, example in masked.items() if example.name in names}
+    val = source.keyed("val") or _held_out(masked, settings.val_fraction, listed)
 
     def unseen(examples: dict[str, Example]) -> dict[str, Example]:
         """A published split stays as it is. A user's folders often hold a photo twice."""
@@ -83,13 +89,9 @@ def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabel
         return without_copies(examples, val.values()) if settings.name == "folder" else examples
 
     candidates = list(unseen(masked))
-    if settings.labeled_list:
-        names = lists.select(Path(settings.labeled_list), "data.labeled_list", [e.name for e in masked.values()])
-        chosen = {key for key in candidates if masked[key].name in names}
-    else:
-        # The tolerance keeps 0.29 x 100 from being rounded down to 28.
-        count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
-        chosen = set(_shuffled(candidates, seed)[:count])
+    # The tolerance keeps 0.29 x 100 from being rounded down to 28.
+    count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
+    chosen = listed.intersection(candidates) if listed else set(_shuffled(candidates, seed)[:count])
     require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
     unlabeled = {}
     if with_unlabeled:
@@ -103,11 +105,11 @@ def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabel
     }
 
 
-def _held_out(masked: dict[str, Example], fraction: float) -> dict[str, Example]:
-    """Does not depend on the run's seed, so that runs on one folder are scored on the same images."""
+def _held_out(masked: dict[str, Example], fraction: float, listed: set[str]) -> dict[str, Example]:
+    """Does not follow the run's seed, so runs on one folder are scored alike. Spares `listed` images if it can."""
     require(len(masked) > 1, "At least two images need masks: one to train on and one to score. Add masks.")
     count = min(max(round(fraction * len(masked)), 1), len(masked) - 1)
-    return {key: masked[key] for key in sorted(_shuffled(masked, "val")[:count])}
+    return {key: masked[key] for key in sorted(_shuffled(masked.keys() - listed or masked, "val")[:count])}
 
 
 def _shuffled(keys: Iterable[str], seed: object) -> list[str]:

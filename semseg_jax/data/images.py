@@ -14,7 +14,23 @@ from semseg_jax.errors import UserError, require
 
 Size = tuple[int, int]  # height, width
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+# Pillow cannot read HEIC. It is listed so that such photos are reported, not passed over in silence.
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+    ".heic",
+)
+PREDICTION_RECORD = "prediction.json"  # marks the folders that `predict` wrote
 LITTER = ("__MACOSX", "@eaDir")
 MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a file
 
@@ -23,7 +39,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Path]:
-    """The image files at any depth, sorted, except hidden ones and those within the folders `outside`."""
+    """The image files at any depth, sorted, except hidden ones, our own output and the folders `outside`."""
     require(folder.is_dir(), f"{key}: there is no folder {folder}. Check the path.")
     seen = {path.resolve() for path in outside} - {folder.resolve()}
     found = []
@@ -33,9 +49,10 @@ def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Pa
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER)
+        ours = ("masks", "overlays") if PREDICTION_RECORD in files else ("pictures",) if "run.json" in files else ()
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in (*LITTER, *ours))
         found += [Path(parent, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
-    require(found, f"{key}: {folder} holds no images. These endings are read: {' '.join(SUFFIXES)}.")
+    require(found, f"{key}: {folder} holds no images. Give a folder of JPEG, PNG, TIFF, BMP or WebP files.")
     return sorted(found)
 
 
@@ -45,11 +62,15 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             require(image.width * image.height <= MAX_PIXELS, too_large)
+            is_stack = image.format == "TIFF" and getattr(image, "is_animated", False)
+            require(not is_stack, f"{path} has several pages. Save each as a file of its own.")
             yield image
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"{path} cannot be read as an image ({error}). Replace the file or remove it.") from error
+        raise UserError(
+            f"{path} cannot be read as an image ({error}). Replace it with a JPEG or PNG, or remove it."
+        ) from error
 
 
 def _upright_size(image: Image.Image) -> Size:
@@ -63,7 +84,7 @@ def read_size(path: Path) -> Size:
     with _opened(path) as image:
         size = _upright_size(image)
         image.draft(None, (1, 1))
-        image.load()
+        _eight_bits(image, path).load()
         return size
 
 
@@ -74,10 +95,21 @@ def read_image(path: Path, long_side: int = 0) -> np.ndarray:
         if long_side:
             image.draft(None, (min(size), min(size)))  # A large JPEG is shrunk as it is decoded.
         ImageOps.exif_transpose(image, in_place=True)
-        require(image.mode not in ("F", "I"), f"{path} holds 32-bit values. Save it with 8 or 16 bits a channel.")
-        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip, not scale.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = _eight_bits(image, path)
         return resize_image(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
+
+
+def _eight_bits(image: Image.Image, path: Path) -> Image.Image:
+    require(image.mode not in ("F", "I"), f"{path} holds 32-bit values. Save it with 8 or 16 bits a channel.")
+    if not image.mode.startswith("I;16"):
+        return image
+    values = np.asarray(image)  # Pillow's own conversion would clip them, not scale them.
+    require(
+        not 0 < values.max() < 4096,
+        f"{path} uses at most 12 of its 16 bits, so it would be read as nearly black. "
+        "Scale all the images to the full range by one factor, or save them with 8 bits.",
+    )
+    return Image.fromarray((values >> 8).astype(np.uint8))
 
 
 def read_mask(path: Path) -> tuple[np.ndarray, list[int]]:

@@ -1,7 +1,9 @@
 """Reading the classes off a user's own masks. docs/data.md states the rules."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from semseg_jax.data.classes import Classes, Color, voc_color
 from semseg_jax.data.survey import MaskSummary
@@ -16,13 +18,18 @@ def infer_classes(summaries: Sequence[MaskSummary], names: Sequence[str], ignore
     found = sorted({int(value) for summary in summaries for value in summary.values} - set(ignore))
     palette = _common_palette(summaries)
     indices = [value for value in found if value != IGNORE]
-    spaced = len(found) > 1 and all(high - low >= LEVEL_GAP for low, high in itertools.pairwise(found))
-    levels = spaced and len(names) in (0, len(found)) and not (palette and len(found) > 2)
+    spaced = _are_levels(found) and not (palette and len(found) > 2)
+    require(
+        not spaced or len(names) in (0, len(found)) or len(names) > max(indices) > 0,
+        f"The masks hold {len(found)} values ({some(found, 10)}), and data.classes names {len(names)}. "
+        "Name each in this order, the background too, or list a value in data.ignore.",
+    )
+    levels = spaced and len(names) in (0, len(found))
     if levels:
         values = found
     else:
         if IGNORE not in ignore:
-            _refuse_two_foregrounds(summaries)
+            _refuse_white_objects(summaries)
         values = _index_values(indices, names, ignore)
         ignore = [*ignore, IGNORE]
     colors = [palette.get(value, voc_color(index if levels else value)) for index, value in enumerate(values)]
@@ -32,9 +39,8 @@ def infer_classes(summaries: Sequence[MaskSummary], names: Sequence[str], ignore
 
 def _index_values(found: list[int], names: Sequence[str], ignore: Sequence[int]) -> list[int]:
     if names:
-        # The names count up from 0, or from 1 where 0 is ignored. Any other value is then reported with its file.
-        first = 1 if 0 in ignore else 0
-        return list(itertools.islice((value for value in itertools.count(first) if value not in ignore), len(names)))
+        # The names count up from 0, past ignored values. Any other value is then reported with its file.
+        return list(itertools.islice((value for value in itertools.count() if value not in ignore), len(names)))
     require(
         len(found) <= MAX_INFERRED,
         f"The masks hold {len(found)} different values, which suggests soft edges or lossy compression. Save them "
@@ -43,14 +49,23 @@ def _index_values(found: list[int], names: Sequence[str], ignore: Sequence[int])
     return found
 
 
-def _refuse_two_foregrounds(summaries: Sequence[MaskSummary]) -> None:
-    """Masks of 0/1 beside masks of 0/255: ignoring 255 would silently drop the second kind's objects."""
-    white = [summary for summary in summaries if IGNORE in summary.values]
+def _are_levels(values: Iterable[int]) -> bool:
+    gaps = [high - low for low, high in itertools.pairwise(values)]
+    return bool(gaps) and min(gaps) >= LEVEL_GAP
+
+
+def _refuse_white_objects(summaries: Sequence[MaskSummary]) -> None:
+    """A few stray values make grey levels look like indices. Ignoring 255 would then silently drop a whole class."""
+    white = [summary for summary in summaries if IGNORE in summary.values and not summary.colors]
+    mostly_levels = 2 * sum(_are_levels(summary.values.tolist()) for summary in white) > len(white)
+    ignored = sum(int(summary.pixels[summary.values == IGNORE].sum()) for summary in white)
+    objects = sum(int(summary.pixels[~np.isin(summary.values, (0, IGNORE))].sum()) for summary in summaries)
+    odd = [summary for summary in summaries if len(summary.values) > 1 and not _are_levels(summary.values.tolist())]
+    shown = [f"{summary.origin} has {some(summary.values.tolist(), 6)}" for summary in odd]
     require(
-        not white or any(set(summary.values) - {0, IGNORE} for summary in white),
-        f"Some masks hold only 0 and 255 ({some([summary.origin for summary in white], 2)}), and the others hold "
-        "class indices. If 255 marks an object, save all masks in one way. If it marks pixels to ignore, "
-        "set data.ignore=255.",
+        not mostly_levels and ignored <= 10 * objects,
+        f"The value 255 looks like a class, but some masks hold other values: {some(shown, 2) or 'they differ'}. "
+        "If it is a class, save all masks with the same few values. If it marks pixels to ignore, set data.ignore=255.",
     )
 
 

@@ -13,6 +13,7 @@ from semseg_jax.data.images import SUFFIXES
 from semseg_jax.errors import require, some
 
 MAX_BYTES = 64 << 20
+HEADINGS = ("name", "names", "class", "classes", "class name", "class_name", "class_names", "label", "labels")
 
 
 def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
@@ -23,6 +24,7 @@ def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
     require(text is not None, f"{key}: {path} is not Unicode text. Save it as UTF-8.")
     lines = [_visible(line).strip() for line in str(text).splitlines()]
     kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip(',;" \t') and line[0] != "#"]
+    require(all(len(line) < 100_000 for _, line in kept), f"{key}: {path} has a line too long for a list of names.")
     require(kept, f"{key}: {path} is empty. It should hold one name a line.")
     return kept
 
@@ -44,31 +46,34 @@ def _tails(name: str) -> Iterator[str]:
     return ("/".join(parts[start:]) for start in range(len(parts)))
 
 
-def _index(names: Sequence[str]) -> dict[str, list[str]]:
-    """The names that each tail could mean. A whole name wins over the tail of a longer one."""
-    index = collections.defaultdict(list)
-    for name in names:
-        for tail in _tails(name):
-            index[tail].append(name)
-    return index | {next(_tails(name)): [name] for name in names}
+class _Index:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._whole, self._tails = {next(_tails(name)): [name] for name in names}, collections.defaultdict(list)
+        for name in names:
+            for tail in _tails(name):
+                self._tails[tail].append(name)
 
+    def find(self, path: str) -> list[str]:
+        """The name that `path` ends in, or else the names that end in `path`."""
+        tails = list(_tails(path))
+        return next((self._whole[tail] for tail in tails if tail in self._whole), self._tails.get(tails[0], []))
 
-def _first_image(line: str, index: dict[str, list[str]]) -> tuple[list[str], str]:
-    """What the line begins with, and the rest of it. Names may hold spaces, so longer readings go first."""
-    up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
-    for reading in (up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]):
-        for tail in _tails(reading):
-            if tail in index:
-                return index[tail], line[line.find(reading) + len(reading) :].strip(',;" \t')
-    return [], ""
+    def on_line(self, line: str) -> list[str]:
+        """The images that a line could mean. Names may hold spaces, so longer readings go first."""
+        up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
+        for reading in (up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]):
+            found, rest = self.find(reading), line[line.find(reading) + len(reading) :].strip(',;" \t')
+            others = self.on_line(rest) if found and 0 < len(rest) < 500 else []
+            if found and (not rest or others or up_to_ending):
+                return sorted({*found, *others})
+        return []
 
 
 def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
     """Those of `names` that the file lists, as bare names or paths. A mask after the image is passed over."""
-    index, selected, unknown = _index(names), set(), []
+    index, selected, unknown = _Index(names), set(), []
     for number, line in read_lines(path, key):
-        matches, rest = _first_image(line, index)
-        matches = sorted({*matches, *(_first_image(rest, index)[0] if rest else ())})
+        matches = index.on_line(line)
         require(
             len(matches) < 2,
             f"{key}: line {number} of {path} fits {some(matches)}. Write one image a line, with its subfolder.",
@@ -87,18 +92,27 @@ def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
 def class_names(setting: str) -> tuple[str, ...]:
     """`data.classes`: names separated by commas, or a file with one name a line or all on one line."""
     lines = [line for _, line in read_lines(Path(setting), "data.classes")] if is_class_file(setting) else [setting]
+    only_names = "Keep only the names, one a line, in the order of their mask values."
+    require(len(lines) == 1 or lines[0].lower() not in HEADINGS, f"data.classes: {setting} has a heading. {only_names}")
+    require(not lines[0].startswith("{") and lines[0] != "[", f"data.classes: {setting} is JSON. {only_names}")
+    if re.fullmatch(r"\(.*\)|\[.*\]", lines[0]) and len(lines) == 1:  # As other keys' tuples are typed.
+        lines = [lines[0][1:-1].replace("'", '"')]
     rows = [[field for field in _fields(line, "\t;,") if field] for line in lines]
     for line, row in zip(lines, rows, strict=True):
         require(
             len(rows) == 1 or len(row) == 1,
-            f"data.classes: {setting} has several columns in the line `{line}`. Keep only the names, one a line, "
-            "in the order of their mask values. Put a name that holds a comma in double quotes.",
+            f"data.classes: {setting} has several columns in the line `{line}`. {only_names} "
+            "Put a name that holds a comma in double quotes.",
         )
-    names = tuple(name for row in rows for name in row)
+    names = tuple(name for row in rows for name in row if name != "__ignore__")  # LabelMe's, which has no index
+    numbered = all(re.match(r"\d+[\s:.=)]+\D|.*[:=]\s*\d+$", name) for name in names)
+    require(not numbered, f"data.classes: the names in {setting} are numbered. {only_names}")
     repeated = [name for name, count in collections.Counter(names).items() if count > 1]
     require(not repeated, f"data.classes names {some(repeated)} more than once. Give each class its own name.")
     return names
 
 
 def is_class_file(setting: str) -> bool:
-    return setting.lower().endswith((".txt", ".csv", ".names")) or (len(setting) < 255 and Path(setting).is_file())
+    return setting.lower().endswith((".txt", ".csv", ".names", ".json")) or (
+        len(setting) < 255 and Path(setting).is_file()
+    )

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from semseg_jax.console import track, warn
 from semseg_jax.data.examples import read_ahead
-from semseg_jax.data.images import find_images, read_image
+from semseg_jax.data.images import PREDICTION_RECORD, find_images, read_image
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.pictures import overlay
@@ -42,10 +42,10 @@ def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
     def write(result: tuple[Path, np.ndarray, np.ndarray]) -> bool:
         path, image, labels = result
         mask_path, mask, notes = folders[0] / f"{names[path]}.png", model.classes.to_image(labels), PngInfo()
-        if mask_path.exists() and not _is_untouched(mask_path):
-            warn(f"skipped: {mask_path} was changed after it was predicted. Remove it to have it predicted again.")
+        if mask_path.exists() and not _is_untouched(mask_path, image):
+            warn(f"skipped: {mask_path} was edited, or belongs to another image than {path}. Remove it to replace it.")
             return False
-        notes.add_text(CHECKSUM, _checksum(mask))
+        notes.add_text(CHECKSUM, _checksum(mask, image))
         with atomic(mask_path) as partial:
             mask.save(partial, compress_level=3, pnginfo=notes)
         with atomic(folders[1] / f"{names[path]}.jpg") as partial:
@@ -58,14 +58,14 @@ def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
     return written, len(paths) - written
 
 
-def _checksum(mask: Image.Image) -> str:
-    return str(zlib.crc32(mask.tobytes()))
+def _checksum(mask: Image.Image, image: np.ndarray) -> str:
+    return str(zlib.crc32(mask.tobytes(), zlib.crc32(image.data)))
 
 
-def _is_untouched(path: Path) -> bool:
+def _is_untouched(path: Path, image: np.ndarray) -> bool:
     """People correct predicted masks to use them as labels. That work must survive another `predict`."""
     with contextlib.suppress(OSError), Image.open(path) as mask:
-        return mask.info.get(CHECKSUM) == _checksum(mask)
+        return mask.info.get(CHECKSUM) == _checksum(mask, image)
     return False
 
 
@@ -78,7 +78,7 @@ def _output_names(paths: list[Path], root: Path) -> dict[Path, str]:
 
 def _claim(output: Path, folders: list[Path], model: Model) -> None:
     """Only this model's own results are ever overwritten: OUTPUT/masks might hold the user's labels."""
-    record, mark = output / "prediction.json", {"model": model.digest()}
+    record, mark = output / PREDICTION_RECORD, {"model": model.digest()}
     for folder in folders:
         require(
             not (folder.exists() and any(folder.iterdir())) or (record.exists() and read_json(record) == mark),

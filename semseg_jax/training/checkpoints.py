@@ -53,8 +53,10 @@ class Checkpoints:
                 warn(f"the checkpoint of step {step} cannot be read: {str(error).splitlines()[0][:200]}")
                 damaged.append(step)
                 continue
-            for later in damaged:
-                self._manager.delete(later)
+            for later in damaged:  # Set aside, not deleted: the fault may have been a passing one.
+                folder = self._manager.directory
+                (folder / str(later)).rename(f"{folder}-unreadable-{later}-{time.time_ns()}")
+                self._manager.reload()
             return state
         raise UserError(f"No checkpoint in {self._manager.directory} can be read. Restore or remove that folder.")
 

@@ -1,8 +1,8 @@
-"""From a requested config to a run: a new one, or the one that the work directory already holds."""
+"""From a requested config to a run's settings and data: new ones, or those that the work directory already holds."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,7 +15,6 @@ from semseg_jax.errors import require
 from semseg_jax.models.pretrained import is_file_name
 from semseg_jax.models.segmenter import BACKBONES
 from semseg_jax.settings import flatten, from_section, nest
-from semseg_jax.training.run import Run
 from semseg_jax.training.settings import FREE_KEYS
 from semseg_jax.training.workdir import Workdir
 
@@ -24,7 +23,7 @@ Flat = dict[str, Any]
 PATHS = tuple(f"data.{key}" for key in PATH_KEYS)
 
 
-def resolve(requested: Mapping[str, Any]) -> dict[str, Any]:
+def _resolve(requested: Mapping[str, Any]) -> dict[str, Any]:
     """Replaces each `auto`, and makes paths absolute, so that the config means the same from anywhere."""
     flat = flatten(requested)
     if flat["train.precision"] == "auto":
@@ -37,47 +36,56 @@ def resolve(requested: Mapping[str, Any]) -> dict[str, Any]:
     return nest(flat)
 
 
-def start(requested: Mapping[str, Any], workdir: Workdir, with_unlabeled: bool) -> Run:
-    config = resolve(requested)
+class Plan(NamedTuple):
+    config: dict[str, Any]
+    dataset: dataset.Dataset
+    record: dict[str, Any]  # for run.json
+
+
+def plan(requested: Mapping[str, Any], workdir: Workdir | None, with_unlabeled: bool) -> Plan:
+    """Checks the settings and the files, and writes nothing to the work directory."""
+    config = _resolve(requested)
     _check_batch_size(config["train"]["batch_size"])
-    if workdir.has_run():
+    if workdir and workdir.has_run():
         return _resume(flatten(requested), flatten(config), workdir, with_unlabeled)
     data = dataset.prepare(from_section(DataSettings, config["data"]), config["seed"], with_unlabeled)
     automatic = [key for key, value in flatten(requested).items() if value == "auto"]
-    workdir.store(config, {"auto": automatic, **data.to_json()})
-    return Run(config, workdir, data)
+    return Plan(config, data, {"auto": automatic, **data.to_json()})
 
 
-def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: bool) -> Run:
+def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: bool) -> Plan:
     config, record = workdir.stored()
-    stored = flatten(config)
+    stored, files = flatten(config), record["files"]
     wanted |= {key: stored[key] for key in record["auto"] if requested[key] == "auto"}
-    changed = [key for key in wanted if key in stored and wanted[key] != stored[key]]
-    moved = [key for key in changed if key in PATHS]
-    reopened = record.pop("open_keys", ())
-    free = {*(f"train.{key}" for key in FREE_KEYS), *reopened}
+    free = {*(f"train.{key}" for key in FREE_KEYS), *record.pop("open_keys", ())}
+    changed = [key for key in wanted if key in stored and wanted[key] != stored[key] and key not in free]
+    moved = [key for key in changed if key in PATHS or _is_moved_file(stored[key], wanted[key])]
 
     def refuse(keys: list[str]) -> None:
         workdir.refuse([f"{key} was {stored[key]!r}, and is now {wanted[key]!r}" for key in keys])
 
-    refuse([key for key in changed if key not in free and key not in moved])
+    refuse([key for key in changed if key not in moved])
     config = nest(wanted)
     settings = from_section(DataSettings, config["data"])
     source = open_source(settings)
     roles = dataset.assign_roles(source, settings, config["seed"], with_unlabeled)
-    differing = [role for role, files in record["files"].items() if set(files) != set(roles[role])]
-    if differing:
+    differs = any(files[role].keys() != roles[role].keys() for role in files)
+    if differs:
         refuse(moved)
-    if settings.labeled_list and "labeled" in differing:
+    if settings.labeled_list and roles["labeled"].keys() - files["val"].keys() != files["labeled"].keys():
         workdir.refuse([f"data.labeled_list now selects other images: {settings.labeled_list}"])
     if settings.classes and list(lists.class_names(settings.classes)) != record["classes"]["names"]:
         workdir.refuse([f"data.classes now holds other names: {settings.classes}"])
-    data = dataset.reopen(settings, source, record, record["files"])
-    if differing:
+    data = dataset.reopen(settings, source, record, files)
+    if differs:
         warn("files were added since this run began. It keeps to its own; to use them, train in another --workdir.")
-    if changed or reopened:
-        workdir.store(config, record)
-    return Run(config, workdir, data)
+    return Plan(config, data, record)
+
+
+def _is_moved_file(old: object, new: object) -> bool:
+    """As the file of class names or of weights is when its project's folder is renamed."""
+    before, after = Path(str(old)), Path(str(new))
+    return before.is_absolute() and after.is_absolute() and before.name == after.name and not before.exists()
 
 
 def _check_batch_size(size: int) -> None:

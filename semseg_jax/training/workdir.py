@@ -13,7 +13,7 @@ from semseg_jax.storage import read_json, write_json
 
 FORMAT = 1  # of run.json and the checkpoints
 PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "results.json", "model")
-ENTRIES = ("config.json", "tensorboard", "pictures", "parameters.txt", *PROGRESS)
+ENTRIES = ("run.json", "config.json", "tensorboard", "pictures", "parameters.txt", *PROGRESS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Workdir:
 
     def has_run(self) -> bool:
         """A start that failed before it logged or saved anything does not count, so a corrected command is accepted."""
-        if not (self.path / "run.json").exists():
+        record = read_json(self.path / "run.json") if (self.path / "run.json").exists() else None
+        if not (isinstance(record, dict) and {"format", "files"} <= record.keys()):
             foreign = [name for name in ENTRIES if (self.path / name).exists()]
             require(not foreign, f"{self.path} holds {some(foreign)}, but not from a run. Choose another --workdir.")
             return False

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from semseg_jax.storage import write_json
 from semseg_jax.training.workdir import Workdir
 from tests.fixtures import MAIN, contents, make_folder, metrics, save, scene, tiny
 
@@ -60,10 +61,11 @@ def test_weights_that_cannot_be_had_and_then_the_corrected_command(cli, tmp_path
     assert cli(*tiny("custom", **data, data__long_side=0), "--workdir", tmp_path / "run")[0] == 0
 
 
-def test_a_folder_with_other_peoples_files(cli, tmp_path):
+@pytest.mark.parametrize("name", ["model/precious.json", "run.json", "config.json"])
+def test_a_folder_with_other_peoples_files(cli, tmp_path, name):
     make_folder(tmp_path)
-    save(tmp_path / "run/model/precious.png", scene(0)[0])
-    assert refused(cli, tmp_path, "holds model", "another --workdir")
+    write_json(tmp_path / "run" / name, {"mine": 1})
+    assert refused(cli, tmp_path, f"holds {name.partition('/')[0]}", "another --workdir")
 
 
 def test_a_second_process_on_one_work_directory(cli, tmp_path):
@@ -77,6 +79,7 @@ def test_a_work_directory_that_holds_a_different_run(cli, tmp_path):
     assert cli(*tiny("custom", **data), "--workdir", tmp_path / "run")[0] == 0
     refused(cli, tmp_path, "different run", "seed was 0, and is now 1", "another --workdir", seed=1)
     refused(cli, tmp_path, "method.name was 'adversarial'", method__name="supervised")
+    assert "different run" in cli("check", *tiny("custom", **data, seed=1), "--workdir", tmp_path / "run")[1]
     make_folder(tmp_path / "more", labeled=6)
     refused(cli, tmp_path, "data.masks was", data__masks=tmp_path / "more/masks")
     save(tmp_path / "masks/1.png", scene(2)[1])

@@ -1,5 +1,6 @@
 """The commands from end to end, on one small run."""
 
+import dataclasses
 import json
 import shutil
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 import semseg_jax
 from semseg_jax.cli import main
+from semseg_jax.data.classes import Classes
 from semseg_jax.errors import UserError
 from tests.fixtures import contents, make_folder, metrics, results, save, scene, tiny
 
@@ -99,6 +101,24 @@ def test_predict_never_overwrites_a_mask_that_was_corrected(cli, trained, tmp_pa
     status, printed = cli(*command)
     assert (status, "0.png" in printed) == (1, True)
     assert (tmp_path / "masks/0.png").read_bytes() == corrected
+
+
+def test_predict_keeps_the_mask_of_another_image_with_the_same_name(cli, trained, tmp_path):
+    for seed, status in ((0, 0), (1, 1)):
+        image = save(tmp_path / f"day{seed}/a.png", scene(seed)[0])
+        assert (
+            cli("predict", "--workdir", trained / "run", "--images", image, "--output", tmp_path / "out")[0] == status
+        )
+
+
+def test_evaluate_refuses_white_objects_for_a_model_that_ignores_white(cli, trained, tmp_path):
+    model = semseg_jax.load(trained / "run")
+    dataclasses.replace(model, classes=Classes.indexed("abc", model.classes.colors)).save(tmp_path / "model")
+    make_folder(tmp_path, values=(0, 255, 0))
+    status, printed = cli(
+        "evaluate", "--workdir", tmp_path, "--images", tmp_path / "images", "--masks", tmp_path / "masks"
+    )
+    assert (status, "ignores 255" in printed) == (2, True)
 
 
 def test_load(trained, tmp_path):

@@ -80,7 +80,9 @@ def test_the_default_workdir_follows_what_changes_the_result():
 
     assert name("--config.seed=1", "--config.train.log_every=7") == name("--config.seed=1") != name("--config.seed=2")
     assert name("--config.seed=1").startswith("quickstart-seed=1-")
-    assert name("--config.data.root=a/data") != name("--config.data.root=b/data")
+    assert (
+        name("--config.data.root=./a/data/") == name("--config.data.root=a/data") != name("--config.data.root=b/data")
+    )
 
 
 def test_every_key_is_documented():

@@ -53,7 +53,7 @@ def test_palette_masks_keep_their_colours(tmp_path):
     ("mask", "palette", "message"),
     [
         (np.arange(43 * 64).reshape(43, 64) % 200, None, "soft edges"),
-        (255 * (scene(0)[1] == 1), None, "only 0 and 255"),
+        (255 * (scene(0)[1] == 1), None, "255 looks like a class"),
         (scene(0)[1], VOC_PALETTE[3:], "one palette"),
     ],
 )
@@ -106,3 +106,34 @@ def test_a_mask_without_an_image_is_refused(tmp_path):
     (tmp_path / "masks/2.png").rename(tmp_path / "masks/two.png")
     with pytest.raises(UserError, match=r"no image for .*two\.png"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(("values", "stray"), [((0, 255, 0), 1), ((0, 255, 0), 254), ((0, 255, 128), 130)])
+def test_a_stray_pixel_never_turns_a_white_class_into_ignored_pixels(tmp_path, values, stray):
+    make_folder(tmp_path, values=values)
+    mask = np.array(values, np.uint8)[scene(3)[1]]
+    mask[0, 0] = stray
+    save(tmp_path / "masks/3.png", mask)
+    with pytest.raises(UserError, match=r"255 looks like a class.*3\.png has"):
+        load(tmp_path)
+
+
+def test_too_few_names_for_the_levels(tmp_path):
+    make_folder(tmp_path, values=(0, 255, 0))
+    with pytest.raises(UserError, match="the background too"):
+        load(tmp_path, classes="cell")
+
+
+def test_listed_images_are_not_held_out(tmp_path):
+    make_folder(tmp_path)
+    for spare in "01234":
+        (tmp_path / "list.txt").write_text("\n".join(set("01234") - {spare}))
+        assert names(load(tmp_path, labeled_list=tmp_path / "list.txt"), "val") == {spare}
+
+
+def test_our_own_output_is_not_taken_for_photos(tmp_path):
+    make_folder(tmp_path)
+    for picture, record in (("out/masks/0.png", "out/prediction.json"), ("run/pictures/0.png", "run/run.json")):
+        save(tmp_path / "images" / picture, scene(0)[1])
+        (tmp_path / "images" / record).write_text("{}")
+    assert names(load(tmp_path), "unlabeled") == {"5", "6", "7"}

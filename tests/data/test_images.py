@@ -49,6 +49,14 @@ def test_a_truncated_file_is_found_by_the_check(tmp_path):
         images.read_size(path)
 
 
+def test_images_that_would_be_misread_are_refused(tmp_path):
+    stack = save(tmp_path / "a.tif", IMAGE, save_all=True, append_images=[Image.fromarray(IMAGE)])
+    for path, message in ((stack, "several pages"), (save(tmp_path / "a.png", IMAGE[..., 0] * np.uint16(16)), "12 of")):
+        for read in (images.read_size, images.read_image):
+            with pytest.raises(UserError, match=message):
+                read(path)
+
+
 def test_too_many_pixels_are_refused(tmp_path):
     Image.new("1", (15_000, 15_000)).save(tmp_path / "a.png")
     with pytest.raises(UserError, match="more than 170 megapixels"):

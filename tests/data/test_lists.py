@@ -44,6 +44,9 @@ def test_names(tmp_path, line, name):
     ("content", "message"),
     [
         ("2007_000032\n2007_999999\n", r"line 2 \(2007_999999\)"),
+        ("2007_000032 3", "line 1"),
+        ("2007_000032,nope,2007_000039", "line 1"),
+        ("c/x.png", "line 1"),
         ("x\n", "fits a/x, b/x"),
         ("\n\n", "is empty"),
         ("café".encode("cp1252"), "Save it as UTF-8"),
@@ -69,8 +72,24 @@ def test_class_names_in_the_setting():
     assert lists.class_names('sky, "wall, brick",road') == ("sky", "wall, brick", "road")
 
 
-def test_class_mistakes(tmp_path):
-    (tmp_path / "table.csv").write_text("0,sky\n1,road\n")
-    for setting, message in [(tmp_path / "table.csv", "columns"), ("a,b,a", "more than once"), ("gone.txt", "no file")]:
-        with pytest.raises(UserError, match=message):
-            lists.class_names(str(setting))
+def test_class_names_typed_as_a_tuple_or_saved_by_labelme(tmp_path):
+    (tmp_path / "labels.txt").write_text("__ignore__\nsky\nroad\n")
+    for setting in ("('sky', 'road')", "[sky,road]", str(tmp_path / "labels.txt")):
+        assert lists.class_names(setting) == ("sky", "road")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("0,sky\n1,road\n", "columns"),
+        ("a,b,a", "more than once"),
+        ("Name\nsky\nroad", "heading"),
+        ("1 sky\n0 road", "numbered"),
+        ("sky: 1\nroad: 0", "numbered"),
+        ('{"sky": 1, "road": 0}', "JSON"),
+    ],
+)
+def test_class_mistakes(tmp_path, content, message):
+    (tmp_path / "classes.txt").write_text(content)
+    with pytest.raises(UserError, match=message):
+        lists.class_names(str(tmp_path / "classes.txt"))

@@ -65,9 +65,14 @@ def test_a_damaged_latest_checkpoint_falls_back_to_the_one_before(cli, unbroken,
 def test_resuming_keeps_to_the_stored_files_and_auto_settings(cli, tmp_path, monkeypatch):
     def run(root):
         data = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 0}
-        return cli(*tiny("custom", **data, train__checkpoint_every=3), "--workdir", tmp_path / "run")
+        return cli(
+            *tiny("custom", **data, data__classes=root / "classes.txt", train__checkpoint_every=3),
+            "--workdir",
+            tmp_path / "run",
+        )
 
     make_folder(tmp_path / "here")
+    (tmp_path / "here/classes.txt").write_text("other\nsky\nroad")
     run(tmp_path / "here")
     expected, moved = outcome(tmp_path / "run"), (tmp_path / "here").rename(tmp_path / "there")
     other = {"float32": "bfloat16", "bfloat16": "float32"}[devices.fastest_precision()]

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Callable
 
+from semseg_jax.console import warn
 from semseg_jax.data.examples import Source
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import camvid, cityscapes, drawn, folder, tfds, voc
+from semseg_jax.data.sources.roots import root_of
 from semseg_jax.errors import choose
 
 SOURCES: dict[str, Callable[[DataSettings], Source]] = {
@@ -20,5 +22,9 @@ SOURCES: dict[str, Callable[[DataSettings], Source]] = {
 
 def open_source(settings: DataSettings) -> Source:
     name = "tfds:NAME" if settings.name.startswith("tfds:") else settings.name
+    if settings.root and name in ("scenes", "folder"):
+        warn(
+            f"data.name={name} does not read data.root ({root_of(settings)}). For a data set there, set data.name too."
+        )
     source = choose("data.name", name, SOURCES)(settings)
-    return dataclasses.replace(source, extra=folder.extra_images(settings))
+    return dataclasses.replace(source, extra=folder.extra_images(settings, source))

@@ -28,9 +28,13 @@ def open_source(settings: DataSettings) -> Source:
     return Source(train, [example for example in val if example.has_mask])
 
 
-def extra_images(settings: DataSettings) -> list[Example]:
-    """`data.unlabeled`, which any data set may have."""
-    found = _by_name(Path(settings.unlabeled), "data.unlabeled", _folders(settings)) if settings.unlabeled else {}
+def extra_images(settings: DataSettings, source: Source) -> list[Example]:
+    """`data.unlabeled`, which any data set may have. The data set's own masks may lie within it."""
+    if not settings.unlabeled:
+        return []
+    examples = source.keyed("train", "val", "test").values()
+    masks = {e.mask_path.parent for e in examples if isinstance(e, FileExample) and e.mask_path}
+    found = _by_name(Path(settings.unlabeled), "data.unlabeled", [*_folders(settings), *masks])
     return [FileExample(name, path) for name, path in found.values()]
 
 
