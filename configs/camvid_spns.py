@@ -14,8 +14,8 @@ def get_config() -> ConfigDict:
     config.data.update(name="camvid", labeled_fraction=1 / 8, eval_split="test")
     config.data.update(crop_size=(256, 256), scale_range=(0.75, 1.5))
     config.model.update(backbone="efficientnet_b0", head="nas_fpn", head_width=48, pyramid_cells=1, dropout=0.1)
-    config.train.update(steps=500, batch_size=3, evaluations=1)
+    config.train.update(steps=800, batch_size=3, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=1e-3, head_multiplier=4.0, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.5
-    config.spns.update(scales=(0.75, 1.0, 1.5), dropout=0.1)
+    config.spns.update(scales=(0.75, 1.0, 1.5), dropout=0.1, tau_p=0.7)
     return config

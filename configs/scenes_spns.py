@@ -11,10 +11,10 @@ from semseg_jax.config import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.method.name = "spns"
-    config.data.update(name="scenes", labeled_fraction=1 / 16, crop_size=(128, 128), scale_range=(0.9, 1.4))
-    config.model.update(backbone="resnet10_slim", head="nas_fpn", head_width=24, pyramid_cells=1, dropout=0.1)
-    config.train.update(steps=500, batch_size=3, log_every=100, evaluations=1)
+    config.data.update(name="scenes", labeled_fraction=1 / 16, crop_size=(65, 97), scale_range=(0.8, 1.3))
+    config.model.update(backbone="resnet10_slim", head="deeplabv3", head_width=32, dropout=0.1)
+    config.train.update(steps=1000, batch_size=4, log_every=100, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=1e-2, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.3
-    config.spns.update(rounds=1, scales=(1.0, 1.25), dropout=0.1)
+    config.spns.update(rounds=1, scales=(1.0, 1.5), dropout=0.1, tau_p=0.7)
     return config

@@ -36,13 +36,13 @@ def random_crop(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: n
     def crop(name: str, field: np.ndarray) -> np.ndarray:
         flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if name == "image" else cv2.INTER_NEAREST)
         part = cv2.warpAffine(field, to_source, (kept[1], kept[0]), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        return pad(part, settings.crop_size, FILL.get(name, (0,))).reshape(*settings.crop_size, *field.shape[2:])
+        return _pad(part, settings.crop_size, FILL.get(name, (0,))).reshape(*settings.crop_size, *field.shape[2:])
 
-    valid = pad(np.ones(kept, np.uint8), settings.crop_size, (0,)).view(bool)
+    valid = _pad(np.ones(kept, np.uint8), settings.crop_size, (0,)).view(bool)
     return {name: crop(name, field) for name, field in fields.items()} | {"valid": valid}
 
 
-def pad(field: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
+def _pad(field: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
     """Below and to the right."""
     below, right = size[0] - field.shape[0], size[1] - field.shape[1]
     return cv2.copyMakeBorder(field, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill) if below or right else field

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from semseg_jax import devices
-from semseg_jax.data.crops import MEAN_COLOR, pad
 from semseg_jax.data.images import Size, resize_image, scaled_size, working_size
 from semseg_jax.errors import require
 from semseg_jax.models.segmenter import Segmenter
@@ -42,6 +41,11 @@ def padded_side(side: int) -> int:
     """The next of 64, 128, 192, 256, 384, 512, 768, 1024, 1536, ..."""
     power = max(1 << (side - 1).bit_length(), 64)
     return power * 3 // 4 if power > 128 and side <= power * 3 // 4 else power
+
+
+def extend(image: np.ndarray, size: Size) -> np.ndarray:
+    """Pads below and to the right with the mirror image. A network takes a flat colour there for a wall."""
+    return cv2.copyMakeBorder(image, 0, size[0] - image.shape[0], 0, size[1] - image.shape[1], cv2.BORDER_REFLECT_101)
 
 
 @functools.cache
@@ -93,7 +97,7 @@ class Predictor:
         height, width = scaled_size(size, scale)
         view = resize_image(tile, (height, width))
         views = [view, cv2.flip(view, 1)] if self.settings.flip else [view]
-        batch = np.stack([pad(view, (padded_side(height), padded_side(width)), MEAN_COLOR) for view in views])
+        batch = np.stack([extend(view, (padded_side(height), padded_side(width))) for view in views])
         result = np.asarray(_network(self.segmenter)(self.variables, batch))[:, :, :height, :width]
         planes = result[0] + result[1, :, :, ::-1] if self.settings.flip else result[0]
         return planes if (height, width) == size else np.stack([resize_image(plane, size) for plane in planes])

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from semseg_jax import devices
-from semseg_jax.data.crops import MEAN_COLOR, Fields, pad
+from semseg_jax.data.crops import Fields
 from semseg_jax.data.images import Size, resize_image, scaled_size
-from semseg_jax.evaluation.predictor import Predictor, padded_side, tile_starts
+from semseg_jax.evaluation.predictor import Predictor, extend, padded_side, tile_starts
 from semseg_jax.models.segmenter import Segmenter
 from semseg_jax.ops.resize import FeatureMap
 from semseg_jax.state import Variables
@@ -49,7 +49,7 @@ class MonteCarlo:
 
         def label_tile(tile: np.ndarray, seed: int) -> Fields:
             size = padded_side(tile.shape[0]), padded_side(tile.shape[1])
-            views = [resize_image(pad(tile, size, MEAN_COLOR), scaled_size(size, scale)) for scale in self.scales]
+            views = [resize_image(extend(tile, size), scaled_size(size, scale)) for scale in self.scales]
             return dict(jax.device_get(fields_of(predictor.variables, views, seed, size)))
 
         def label(image: np.ndarray, seed: int) -> Fields:

@@ -15,7 +15,7 @@ from semseg_jax.errors import require
 from semseg_jax.evaluation.predictor import check_scales
 from semseg_jax.evaluation.uncertainty import Estimate, MonteCarlo
 from semseg_jax.methods.supervised import Supervised
-from semseg_jax.ops.losses import cross_entropy, negative_cross_entropy
+from semseg_jax.ops.losses import negative_cross_entropy
 from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
 from semseg_jax.training import pseudo_labels
 
@@ -99,7 +99,7 @@ class Spns(Supervised):
             logits, collections = self.segmenter.training_logits(params, net.collections, images, key)
             logits, pseudo_logits = jnp.unstack(logits.reshape(-1, 2, *logits.shape[1:]), axis=1)
             human = self.label_loss(logits, labeled["label"])
-            positive = cross_entropy(pseudo_logits, pseudo["label"], pseudo["label"] != IGNORE)
+            positive = self.label_loss(pseudo_logits, pseudo["label"], mining=False)
             negative = jnp.zeros(())
             if self.negative_learning:
                 ruled_out = jnp.unpackbits(pseudo["negatives"], axis=-1, count=logits.shape[-1])

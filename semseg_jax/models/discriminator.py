@@ -1,5 +1,7 @@
 """The fully convolutional discriminator of class maps."""
 
+from typing import cast
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -35,7 +37,7 @@ class Discriminator(nn.Module):
 
     @nn.nowrap
     def initial_variables(self, key: jax.Array, classes: int) -> Variables:
-        return self.init(key, jnp.zeros((1, SMALLEST_SIDE, SMALLEST_SIDE, classes)))
+        return cast(Variables, jax.jit(self.init)(key, jnp.zeros((1, SMALLEST_SIDE, SMALLEST_SIDE, classes))))
 
     @nn.nowrap
     def judge(self, params: Tree, collections: Variables, maps: jax.Array) -> tuple[jax.Array, Variables]:

@@ -1,6 +1,5 @@
 """Layers that follow PyTorch's conventions. Weights are float32; each layer computes in its input's dtype."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -16,16 +15,8 @@ from semseg_jax.ops.normalization import batch_normalize, normalize
 Initializer = Callable[[jax.Array, tuple[int, ...]], jax.Array]
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _first(draws: jax.Array, shape: tuple[int, ...], deviation: float) -> jax.Array:
-    return deviation * draws[: math.prod(shape)].reshape(shape)
-
-
 def _normal(key: jax.Array, shape: tuple[int, ...], deviation: float) -> jax.Array:
-    """The generator is slow to compile, and compiles once per size. So it draws only powers of four."""
-    count = 4 ** max(math.ceil(math.log(math.prod(shape), 4) + 1e-9), 8)
-    kernel: jax.Array = _first(jax.random.normal(key, (count,), jnp.float32), shape, deviation)
-    return kernel
+    return deviation * jax.random.normal(key, (math.prod(shape),), jnp.float32).reshape(shape)  # Flat compiles faster.
 
 
 def he_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -108,7 +108,7 @@ class Segmenter(nn.Module):
 
     @nn.nowrap
     def initial_variables(self, key: jax.Array) -> Variables:
-        return self.lazy_init(key, jax.ShapeDtypeStruct((1, 64, 64, 3), jnp.uint8))
+        return cast(Variables, jax.jit(self.init)(key, jnp.zeros((1, 64, 64, 3), jnp.uint8)))
 
     @nn.nowrap
     def logits(self, variables: Variables, images: jax.Array) -> jax.Array:

@@ -4,11 +4,10 @@ import jax
 import numpy as np
 
 from semseg_jax import devices
-from semseg_jax.data.crops import MEAN_COLOR, pad
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.streams import labeled_fields
 from semseg_jax.evaluation.pictures import sheet
-from semseg_jax.evaluation.predictor import padded_side
+from semseg_jax.evaluation.predictor import extend, padded_side
 from semseg_jax.state import State
 from semseg_jax.training.method import Method
 
@@ -31,7 +30,7 @@ class Previews:
         rows = []
         for row in self._rows:
             height, width = row["label"].shape
-            maps = self._predict(state, pad(row["image"], self._size, MEAN_COLOR)[None])
+            maps = self._predict(state, extend(row["image"], self._size)[None])
             # `jit` sorts the keys. Labels go first, next to the truth.
             titles = sorted(maps, key=lambda title: maps[title].dtype != np.uint8)
             panels = {title: np.asarray(maps[title])[0, :height, :width] for title in titles}

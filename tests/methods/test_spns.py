@@ -86,6 +86,13 @@ def test_normalisation_and_its_switch():
     assert step(plain, (3.0, 0.5))[1]["loss"] == pytest.approx((HUMAN + 2 * pseudo) / 3, rel=1e-5)
 
 
+def test_pseudo_labels_take_the_class_weights_but_no_mining():
+    method = dataclasses.replace(METHOD, label_loss=LabelLoss((6, 3, 1), 1.0, ohem_threshold=0.6))
+    assert step(method, pseudo_labels=(0, 1, 255, 255))[1]["loss_positive"] == pytest.approx(
+        -(log(0.8) + 2 * log(0.3)) / 3, rel=1e-5
+    )
+
+
 def test_the_averages_carry_no_gradient():
     gradients = jax.grad(lambda h, p: METHOD.combine(h, p, jnp.zeros(2))[0], (0, 1))(3.0, 0.5)
     assert gradients == pytest.approx((1 / 3, 2 * 6 / 3))
