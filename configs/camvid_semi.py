@@ -1,4 +1,4 @@
-"""The adversarial method on CamVid, 1/8 labelled, sized for a CPU. docs/results.md has its scores.
+"""The adversarial method on CamVid, 1/8 labelled, sized for a CPU. docs/results.md scores it on a fixed list.
 
 python main.py --config=configs/camvid_semi.py --config.data.root=~/data/CamVid
 """

@@ -1,4 +1,4 @@
-"""Self-training on CamVid, 1/8 labelled, sized for a CPU. docs/results.md has its scores.
+"""Self-training on CamVid, 1/8 labelled, sized for a CPU. docs/results.md scores it on a fixed list.
 
 python main.py --config=configs/camvid_spns.py --config.data.root=~/data/CamVid
 """

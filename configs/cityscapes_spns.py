@@ -3,6 +3,7 @@
     python main.py --config=configs/cityscapes_spns.py --config.data.root=~/data/cityscapes
 
 That batch needs many devices. With fewer, lower train.batch_size and optimizer.learning_rate by the same factor.
+Students hold twice that batch, so try the memory first with --config.train.steps=2.
 
 Quoted, not reproduced: paper C reports 8.06 mIoU over its supervised baseline here.
 """

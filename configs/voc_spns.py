@@ -3,8 +3,9 @@
     python main.py --config=configs/voc_spns.py
 
 Classic VOC: --config.data.sbd=unlabeled
-L2:          --config.model.backbone=efficientnet_l2 --config.optimizer.learning_rate=0.2 --config.train.batch_size=128
+L2:          --config.model.backbone=efficientnet_l2 --config.optimizer.learning_rate=0.2
 That batch needs many devices. With fewer, lower train.batch_size and optimizer.learning_rate by the same factor.
+Students hold twice that batch, so try the memory first with --config.train.steps=2.
 
 Quoted, not reproduced: paper C reports 2.66 mIoU over its supervised baseline here, and 13.33 on classic VOC.
 """

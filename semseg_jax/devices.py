@@ -1,7 +1,9 @@
 """What we run on, and what follows from it: the precision, the sharding and the compiler's options."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from semseg_jax.console import say, warn
+from semseg_jax.errors import UserError
 from semseg_jax.storage import cache_folder
 
 
@@ -30,7 +33,8 @@ def fastest_precision() -> str:
         flags = Path("/proc/cpuinfo")
         pays = jax.__version_info__ >= (0, 12) and flags.exists() and "avx512_bf16" in flags.read_text()
     else:
-        pays = device.platform == "tpu" or str(getattr(device, "compute_capability", "")).split(".")[0] not in "567"
+        before_ampere = str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # A T4 is 7.5.
+        pays = not before_ampere
     return "bfloat16" if pays else "float32"
 
 
@@ -45,6 +49,19 @@ def compiler_options() -> dict[str, Any]:
     if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 10):
         return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     return {}
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            "The device ran out of memory. Lower train.batch_size, data.crop_size or predict.tile, or take a smaller "
+            "model.backbone. If training had begun, give another --workdir too."
+        ) from error
 
 
 def cache_compilations() -> None:

@@ -6,6 +6,7 @@ python -m experiments.benchmarks.labelling [--workdir RUN]
 import argparse
 import dataclasses
 import functools
+import sys
 
 import jax
 import numpy as np
@@ -37,7 +38,10 @@ def random_predictor() -> Predictor:
         "efficientnet_b0", "none", "nas_fpn", head_width=PYRAMID_WIDTH, pyramid_cells=PYRAMID_CELLS
     )
     segmenter = architecture.build(11, devices.fastest_precision())
-    return Predictor(segmenter, segmenter.initial_variables(jax.random.key(0)))
+    variables = segmenter.initial_variables(jax.random.key(0))
+    classifier = variables["params"]["head"]["classifier"]
+    classifier["bias"] = classifier["bias"].at[0].set(2.3)  # One class near tau_p, so that the passes decide.
+    return Predictor(segmenter, variables)
 
 
 def main() -> None:
@@ -58,7 +62,12 @@ def main() -> None:
     print(
         f"{same.mean():.4%} of the pixels have the same labels; {np.mean(fields[0]['label'] != 255):.1%} are selected."
     )
-    print(f"Confidence differs by at most {np.abs(fields[0]['confidence'] - fields[1]['confidence']).max():.1e}.")
+    difference = np.abs(fields[0]["confidence"] - fields[1]["confidence"]).max()
+    print(
+        f"Confidence differs by at most {difference:.1e}, and has a deviation of {fields[0]['confidence'].std():.1e}."
+    )
+    if same.mean() < 0.99 or not 10 * difference < np.ptp(fields[0]["confidence"]):
+        sys.exit("The two do not give the same result, or the result is too uniform to tell.")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
         else:
             reports.show_dataset(data)
             say(f"Training {config['method']['name']} in {config['train']['precision']}, in {workdir.path}")
-            entry.recipe(Run(config, workdir, data))
+            with devices.explaining_memory():
+                entry.recipe(Run(config, workdir, data))
     reports.show_scores(read_json(workdir.results))
     say(f"Model: {workdir.path / 'model'}")
     for picture in sorted((workdir.path / "pictures").glob("*.png"), key=lambda path: path.stat().st_mtime)[-1:]:

@@ -6,6 +6,7 @@ import shutil
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class Store:
                 shutil.rmtree(self.folder)
             with atomic(mark) as partial:
                 partial.write_text(fingerprint)
+        for leftover in self.folder.glob(".partial-*"):  # from a process that was killed
+            leftover.unlink()
         missing = [index for index in range(len(self.examples)) if not zipfile.is_zipfile(self.path(index))]
         images = read_ahead(lambda index: self.examples[index].image(self.long_side), missing)
         computed = ((index, compute(image, index)) for index, image in zip(missing, images, strict=True))
@@ -52,6 +55,6 @@ class Store:
     def read_with_image(self, index: int) -> Fields:
         return {"image": self.examples[index].image(self.long_side), **self.read(index)}
 
-    def _write(self, index: int, fields: Mapping[str, np.ndarray]) -> None:
+    def _write(self, index: int, fields: Mapping[str, Any]) -> None:
         with atomic(self.path(index)) as partial:
-            np.savez_compressed(partial, allow_pickle=False, **fields)
+            np.savez_compressed(partial, **fields)

@@ -1,6 +1,7 @@
 """Endless streams of training batches, in Grain. Batch t depends only on the seed and t."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from semseg_jax.data.images import resize_labels
 from semseg_jax.data.settings import DataSettings
 
 CACHE_BYTES = 512 << 20  # of decoded examples, per stream
+PREFETCH_PIXELS = 1 << 29  # in the batches that are made ahead, one a thread: about 3 GB
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,8 @@ def batches(
 
     datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
     joined = grain.MapDataset.source(steps).map(lambda step: {name: data[step] for name, data in datasets.items()})
-    iterator = iter(joined.to_iter_dataset(grain.ReadOptions(THREADS, prefetch_buffer_size=THREADS)))
+    ahead = min(max(PREFETCH_PIXELS // (len(streams) * batch_size * math.prod(settings.crop_size)), 2), max(THREADS, 2))
+    iterator = iter(joined.to_iter_dataset(grain.ReadOptions(ahead, prefetch_buffer_size=ahead)))
     try:
         yield from iterator
     finally:

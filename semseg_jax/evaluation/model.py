@@ -57,7 +57,9 @@ class Model:
 
     def digest(self) -> str:
         """Differs between any two models that could predict differently."""
-        digest = hashlib.sha256(json.dumps(self._description()).encode())
+        description = self._description()
+        del description["architecture"]["weights"]  # Where the first weights lay makes no difference now.
+        digest = hashlib.sha256(json.dumps(description).encode())
         digest.update(safetensors.numpy.save(self._tensors()))
         return digest.hexdigest()
 

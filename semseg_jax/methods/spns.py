@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 import jax
 import jax.numpy as jnp
 
+from semseg_jax.console import warn
 from semseg_jax.data.streams import Stream
 from semseg_jax.errors import require
 from semseg_jax.evaluation.predictor import check_scales
@@ -60,7 +61,7 @@ class Spns(Supervised):
         for key in ("rounds", "teacher_length", "temperature", "alpha", "average_span"):
             require(getattr(self, key) > 0, f"spns.{key} must be positive.")
         require(
-            2 <= self.passes <= 100 and 0 < self.dropout < 1,
+            not self.uncertainty or (2 <= self.passes <= 100 and 0 < self.dropout < 1),
             "A deviation needs spns.passes from 2 to 100 and spns.dropout between 0 and 1. "
             "To select without one, set spns.uncertainty=false.",
         )
@@ -128,6 +129,11 @@ def recipe(run: "Run") -> None:
         "data.unlabeled, or use method.name=supervised.",
     )
     method = Spns.of(run, run.config["spns"])
+    if method.uncertainty and method.dropout > run.architecture.dropout:
+        warn(
+            f"spns.dropout={method.dropout} is above the model.dropout={run.architecture.dropout} of training, so "
+            "pixels will look less certain than they are. Set the two to the same rate."
+        )
     model = run.train("teacher", Supervised.of(run, length=method.teacher_length))
     for number in range(1, method.rounds + 1):
         stage, labeler = f"labels{number}", method.monte_carlo.labeler(model.predictor, method.select)
@@ -135,7 +141,7 @@ def recipe(run: "Run") -> None:
         store = run.produce(stage, depends_on, labeler, ("label", "negatives"))
         pseudo_labels.report(run, stage, store, labeler)
         if all((store.read(index)["label"] == IGNORE).all() for index in range(len(store.examples))):
-            first = "Lower spns.tau_p or raise spns.kappa_p", SELECTION
+            first = "Lower spns.tau_p" + " or spns.dropout, or raise spns.kappa_p" * method.uncertainty, SELECTION
             fix, keys = first if number == 1 else (f"Set spns.rounds={number - 1}", ("rounds",))
             run.stop(f"Round {number} selected no pixel. {fix}", [f"spns.{key}" for key in keys])
         model = run.train(f"student{number}", method, unlabeled=Stream(len(store.examples), store.read_with_image))

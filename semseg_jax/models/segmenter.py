@@ -97,7 +97,7 @@ class Segmenter(nn.Module):
     def coarse(self, images: jax.Array, train: bool, dropping: bool) -> FeatureMap:
         """The logits at the head's own stride."""
         x = ((images - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(self.dtype)
-        x = jnp.pad(x, ((0, 0), *((0, -side % self.head.multiple) for side in x.shape[1:3]), (0, 0)))
+        x = jnp.pad(x, ((0, 0), *((0, -side % self.head.multiple) for side in x.shape[1:3]), (0, 0)), mode="reflect")
         features = self.backbone(x, train, self.output_stride, self._refine)
         drop = functools.partial(self.drop, deterministic=not dropping)
         logits = self.head([_deepest(features, stride) for stride in self.head.strides], train, drop)

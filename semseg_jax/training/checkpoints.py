@@ -12,6 +12,7 @@ from semseg_jax import devices
 from semseg_jax.console import warn
 from semseg_jax.errors import UserError, require
 from semseg_jax.state import State
+from semseg_jax.storage import read_json, write_json
 from semseg_jax.training.settings import TrainSettings
 
 
@@ -23,10 +24,19 @@ def _is_finite(state: State) -> jax.Array:
 class Checkpoints:
     """Keeps the last two. Saving goes on in the background, and a half-written checkpoint is never listed."""
 
-    def __init__(self, folder: Path, settings: TrainSettings) -> None:
+    def __init__(self, folder: Path, settings: TrainSettings, inputs: str) -> None:
+        """`inputs` is a fingerprint of what the stage takes from earlier ones."""
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         self._settings, self._saved_at = settings, time.monotonic()
+        mark = folder.with_suffix(".json")
+        require(
+            not (self._manager.all_steps() and mark.exists()) or read_json(mark) == {"inputs": inputs},
+            f"{folder} was trained on pseudo-labels that have since been made again, by another teacher. "
+            "Remove that folder and repeat the command.",
+        )
+        if inputs:
+            write_json(mark, {"inputs": inputs})
 
     def is_due(self, step: int) -> bool:
         minutes = (time.monotonic() - self._saved_at) / 60

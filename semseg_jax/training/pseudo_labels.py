@@ -1,11 +1,10 @@
 """The report on a set of pseudo-labels. It reads withheld masks, so nothing in it may reach training."""
 
-import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from semseg_jax.console import say, track
+from semseg_jax.console import say, track, warn
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.examples import Example, read_ahead
@@ -77,9 +76,12 @@ def _contents(store: Store, classes: Classes) -> Report:
 
 def _withheld(example: Example, classes: Classes, like: np.ndarray) -> np.ndarray:
     """A mask that cannot be read counts as absent: training does not need it, so it must not stop the run."""
-    with contextlib.suppress(UserError):
+    try:
         if example.has_mask:
-            return classes.encode(resize_labels(example.mask()[0], (like.shape[0], like.shape[1])), example.name)
+            mask = resize_labels(example.mask()[0], (like.shape[0], like.shape[1]))
+            return classes.encode(mask, example.describe_mask())
+    except UserError as error:
+        warn(f"a withheld mask is left out of the report: {error}")
     return np.full_like(like, IGNORE)
 
 
@@ -94,6 +96,8 @@ def _show(stage: str, report: Report) -> None:
     on_val = {name: shown(value) for name, value in report["validation"].items()}
     right = "" if report["accuracy"] is None else f", and {shown(report['accuracy'])} of those match the withheld masks"
     say(f"{stage}: {shown(report['selected'])} of the pixels are selected{right}.")
+    if 0 < report["selected"] < 5:
+        warn(f"{stage} holds very few labels, yet they will weigh as much as the true ones. Loosen the thresholds.")
     say("  By class: " + ", ".join(f"{name} {shown(share)}" for name, share in report["selected_per_class"].items()))
     say(
         "  On val: ECE {ece_all} over all pixels and {ece_selected} over the selected. Their accuracy is "

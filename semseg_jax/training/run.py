@@ -52,11 +52,12 @@ class Run:
         self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
         self.reports: dict[str, Any] = {}  # by stage, for results.json
         self._stages: dict[str, Scores] = {}
+        self._produced = ""  # the fingerprint of the latest stored labels, which later stages learn from
 
     def train(self, stage: str, method: Method, **own_streams: Stream) -> Model:
         """Trains the stage, or goes on with it, or just reads it back. `own_streams` add to the data set's."""
-        record = self._record(stage)
-        with contextlib.closing(Checkpoints(self.workdir.path / "checkpoints" / stage, self.settings)) as checkpoints:
+        record, folder = self._record(stage), self.workdir.path / "checkpoints" / stage
+        with contextlib.closing(Checkpoints(folder, self.settings, self._produced)) as checkpoints:
             state = self._starting_state(stage, method, checkpoints)
             if int(state.step) < method.steps:
                 record.unlink(missing_ok=True)
@@ -77,7 +78,8 @@ class Run:
 
         store = Store(self.workdir.path / "pseudo_labels" / stage, self.dataset["unlabeled"], self.data.long_side)
         inputs = (depends_on, self.seed(stage), list(self.dataset.roles["unlabeled"]))
-        store.fill(hashlib.sha256(repr(inputs).encode()).hexdigest(), compute)
+        self._produced = hashlib.sha256(repr(inputs).encode()).hexdigest()
+        store.fill(self._produced, compute)
         return store
 
     def stop(self, advice: str, keys: Sequence[str]) -> NoReturn:

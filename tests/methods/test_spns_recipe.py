@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from semseg_jax.cli import main
-from semseg_jax.storage import read_json
+from semseg_jax.storage import read_json, write_json
 from tests.fixtures import contents, flags, make_folder, metrics, outcome, results, save, scene, stop, tiny
 
 STAGES = ["teacher", "student1", "student2"]
@@ -81,7 +81,10 @@ def test_withheld_masks_reach_the_report_and_nothing_else(cli, root, tmp_path):
 )
 def test_killed_inside_any_stage(cli, root, tmp_path, moment):
     assert stop(command(root), tmp_path, (tmp_path / moment).exists, signal.SIGKILL) == -signal.SIGKILL
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("pseudo_labels/*/[0-9]*.npz")}
+    assert bool(len(written) % 44) == moment.endswith(".npz")
     assert cli(*command(root), "--workdir", tmp_path)[0] == 0
+    assert {path: path.stat().st_mtime_ns for path in written} == written
     assert outcome(tmp_path) == outcome(root / "run")
 
 
@@ -94,6 +97,27 @@ def test_a_round_that_selects_nothing_keeps_its_teacher_for_the_corrected_comman
     assert contents(tmp_path / "checkpoints/teacher") == teacher
     assert outcome(tmp_path) == outcome(root / "run")
     assert "different run" in cli(*command(root, spns__kappa_p=0.1), "--workdir", tmp_path)[1]
+
+
+def test_students_start_fresh_and_teach_the_next_round(root):
+    first_losses = [line["loss_human"] for line in metrics(root / "run") if line["step"] == 1 and "loss_human" in line]
+    assert first_losses == pytest.approx([np.log(3)] * 2, abs=0.5)
+    assert metrics(root / "run")[-1]["loss_human"] < 0.5
+    marks = {(root / f"run/pseudo_labels/labels{number}/000000.npz").read_bytes() for number in (1, 2)}
+    accuracies = [results(root / "run")["reports"][f"labels{n}"]["validation"]["accuracy_all"] for n in (1, 2)]
+    teachers = [results(root / "run")["stages"][stage]["pixel_accuracy"] for stage in STAGES[:2]]
+    assert len(marks) == 2
+    assert [np.abs(np.subtract(teachers, accuracy)).argmin() for accuracy in accuracies] == [0, 1]
+
+
+def test_a_student_of_labels_that_were_made_again_is_refused(cli, root, tmp_path):
+    workdir = shutil.copytree(root / "run", tmp_path / "run", ignore=shutil.ignore_patterns("results.json"))
+    shutil.rmtree(workdir / "checkpoints/teacher")
+    config = read_json(workdir / "config.json")
+    config["optimizer"]["learning_rate"] = 0.003  # stands in for a GPU, where a teacher trained again is another one
+    write_json(workdir / "config.json", config)
+    status, printed = cli(*command(root, optimizer__learning_rate=0.003), "--workdir", workdir)
+    assert (status, "student1 was trained on pseudo-labels that have since" in printed) == (2, True)
 
 
 def test_no_unlabelled_images(cli, tmp_path):

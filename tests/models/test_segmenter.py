@@ -5,10 +5,11 @@ import pytest
 
 from semseg_jax.models.heads import EncoderDecoder
 from semseg_jax.models.layers import BatchNorm, SelfAttention
-from semseg_jax.models.nas_fpn import gate
+from semseg_jax.models.nas_fpn import Cell, gate, to_size_of
 from semseg_jax.models.segmenter import BACKBONES, HEADS, Architecture
+from semseg_jax.ops.depthwise import convolve_depthwise
 from semseg_jax.ops.resize import FeatureMap
-from tests.ops.comparing import draw
+from tests.ops.comparing import assert_close, draw
 
 
 def shapes_of(architecture, classes):
@@ -43,6 +44,34 @@ def test_efficientnets_cells_lie_where_its_padding_puts_them(size, origin):
     features, _ = jax.eval_shape(lambda: backbone.init_with_output(jax.random.key(0), x, False, 32, lambda _, y: y))
     assert [feature.stride for feature in features] == [2, 4, 8, 16, 32]
     assert features[-1].origin == origin
+
+
+def test_the_pyramids_nodes_follow_the_published_table():
+    table = {  # node: level, gated pair, added inputs
+        "n5": (4, ("p6", "p4"), ()),
+        "n6": (4, (), ("p4", "n5")),
+        "n7": (3, (), ("p3", "n6")),
+        "n8": (4, (), ("n6", "n7")),
+        "n9": (5, ("n8", "n7"), ("p5",)),
+        "n10": (7, ("n9", "n6"), ("p7",)),
+        "n11": (6, ("n10", "n9"), ()),
+    }
+    maps = {f"p{level}": draw(1, 256 >> level, 128 >> level, 2) for level in range(3, 8)}
+    inputs = list(maps.values())
+    variables = jax.jit(lambda: Cell().init(jax.random.key(0), inputs, False))()
+
+    def by_table(params):
+        for name, (level, gated, added) in table.items():
+            like = maps[f"p{level}"]
+            x = sum(to_size_of(maps[other], like) for other in added) + (
+                gate(*map(maps.get, gated), like) if gated else 0
+            )
+            x = convolve_depthwise(jnp.maximum(x, 0), params[f"{name}_depthwise"]["kernel"])
+            maps[name] = x @ params[name]["conv"]["kernel"][0, 0]
+        return [maps[name] for name in ("n7", "n8", "n9", "n11", "n10")]
+
+    ours = jax.jit(lambda variables: Cell().apply(variables, inputs, False))(variables)
+    assert_close(ours, jax.jit(by_table)(variables["params"]), 1e-4)
 
 
 def test_the_pyramids_gate_and_resizing():

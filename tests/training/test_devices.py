@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import pytest
 
 from semseg_jax import devices
+from semseg_jax.errors import UserError
 from semseg_jax.methods.adversarial import Adversarial
-from semseg_jax.models.segmenter import HEADS, Architecture
+from semseg_jax.methods.spns import Spns
+from semseg_jax.models.segmenter import Architecture
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
 
@@ -32,14 +34,33 @@ def test_bfloat16_only_where_it_pays(monkeypatch, platform, capability, precisio
     assert devices.fastest_precision() == precision
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_the_step_lowers_for_gpus_and_tpus(monkeypatch, head):
+def test_running_out_of_memory_names_the_settings():
+    with pytest.raises(UserError, match=r"train\.batch_size"), devices.explaining_memory():
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 99GiB")
+    with pytest.raises(jax.errors.JaxRuntimeError), devices.explaining_memory():
+        raise jax.errors.JaxRuntimeError("INTERNAL: something else")
+
+
+@pytest.mark.parametrize(
+    ("kind", "backbone", "head"),
+    [
+        (Adversarial, "resnet10_slim", "encoder_decoder"),
+        (Adversarial, "resnet10_slim", "deeplabv3"),
+        (Spns, "efficientnet_b0", "nas_fpn"),
+    ],
+)
+def test_the_step_lowers_for_gpus_and_tpus(monkeypatch, kind, backbone, head):
     monkeypatch.setenv("SEMSEG_JAX_CONVOLUTION", "plain")
-    segmenter = Architecture("resnet10_slim", head=head, attention=(4,)).build(3, "bfloat16")
-    method, key = Adversarial(segmenter, Optimizer().build(9), LabelLoss((1, 2, 3), 0.5, 0.7), 9), jax.random.key(0)
+    segmenter = Architecture(backbone, head=head, attention=(4,), pyramid_cells=1, dropout=0.1).build(3, "bfloat16")
+    method, key = kind(segmenter, Optimizer().build(9), LabelLoss((1, 2, 3), 0.5, 0.7), 9), jax.random.key(0)
     state = jax.eval_shape(lambda: method.init(key, segmenter.initial_variables(key)))
     pixels = jnp.zeros((2, 33, 33), jnp.uint8)
-    fields = {"image": jnp.stack([pixels] * 3, -1), "label": pixels, "valid": pixels == 0}
+    fields = {
+        "image": jnp.stack([pixels] * 3, -1),
+        "label": pixels,
+        "valid": pixels == 0,
+        "negatives": pixels[..., None],
+    }
     exported = jax.export.export(jax.jit(method.update), platforms=("cuda", "tpu"))(
         state, dict.fromkeys(method.streams, fields), key
     )

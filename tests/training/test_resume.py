@@ -86,7 +86,8 @@ def test_resuming_keeps_to_the_stored_files_and_auto_settings(cli, tmp_path, mon
     assert json.loads((tmp_path / "run/config.json").read_text())["train"]["precision"] != other
 
 
-def test_two_devices_give_one_devices_result(cli, tmp_path):
+@pytest.mark.parametrize("method", ["adversarial", pytest.param("spns", marks=pytest.mark.full)])
+def test_two_devices_give_one_devices_result(cli, tmp_path, method):
     small = {
         "train__precision": "float32",
         "train__steps": 2,
@@ -94,6 +95,7 @@ def test_two_devices_give_one_devices_result(cli, tmp_path):
         "optimizer__learning_rate": 0.01,
     }
     command = tiny("custom", **make_folder(tmp_path), data__long_side=0, **small)
+    command += flags(method__name=method, spns__rounds=1, spns__scales=1, spns__tau_p=0.05, spns__uncertainty=False)
     assert cli(*command, "--workdir", tmp_path / "one")[0] == 0
 
     def on_two(*arguments):
