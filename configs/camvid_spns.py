@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=800, batch_size=3, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=1e-3, head_multiplier=4.0, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.5
-    config.spns.update(scales=(0.75, 1.0, 1.5), dropout=0.1, tau_p=0.7)
+    config.spns.update(rounds=1, scales=(1.0, 1.5), dropout=0.05, tau_p=0.45, class_balance=0.25)
     return config

@@ -16,5 +16,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=1000, batch_size=4, log_every=100, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=1e-2, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.3
-    config.spns.update(rounds=1, scales=(1.0, 1.5), dropout=0.1, tau_p=0.7)
+    config.spns.update(rounds=1, scales=(1.0, 1.5), dropout=0.05, tau_p=0.45, class_balance=0.15)
     return config

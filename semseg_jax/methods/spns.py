@@ -16,7 +16,7 @@ from semseg_jax.errors import require
 from semseg_jax.evaluation.predictor import check_scales
 from semseg_jax.evaluation.uncertainty import Estimate, MonteCarlo
 from semseg_jax.methods.supervised import Supervised
-from semseg_jax.ops.losses import negative_cross_entropy
+from semseg_jax.ops.losses import LabelLoss, negative_cross_entropy
 from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
 from semseg_jax.training import pseudo_labels
 
@@ -43,6 +43,7 @@ class Spns(Supervised):
     kappa_n: float = 0.005
     temperature: float = 2.0  # for negatives
     alpha: float = 1.0
+    class_balance: float = 0.0  # as loss.class_balance, for the positive pseudo-labels
     average_span: float = 1 / 6  # The share of a stage that the losses' averages span: 0.9997 over 20,000 steps.
     uncertainty: bool = True
     negative_learning: bool = True
@@ -51,7 +52,7 @@ class Spns(Supervised):
     streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
 
     def __post_init__(self) -> None:
-        for key in ("tau_p", "tau_n", "kappa_p", "kappa_n"):
+        for key in ("tau_p", "tau_n", "kappa_p", "kappa_n", "class_balance"):
             require(0 <= getattr(self, key) <= 1, f"spns.{key} must be between 0 and 1.")
         require(
             self.tau_n <= self.tau_p,
@@ -100,7 +101,7 @@ class Spns(Supervised):
             logits, collections = self.segmenter.training_logits(params, net.collections, images, key)
             logits, pseudo_logits = jnp.unstack(logits.reshape(-1, 2, *logits.shape[1:]), axis=1)
             human = self.label_loss(logits, labeled["label"])
-            positive = self.label_loss(pseudo_logits, pseudo["label"], mining=False)
+            positive = LabelLoss(self.label_loss.class_pixels, self.class_balance)(pseudo_logits, pseudo["label"])
             negative = jnp.zeros(())
             if self.negative_learning:
                 ruled_out = jnp.unpackbits(pseudo["negatives"], axis=-1, count=logits.shape[-1])

@@ -58,10 +58,9 @@ class LabelLoss:
         for key in ("class_balance", "ohem_threshold", "ohem_share"):
             require(0 <= getattr(self, key) <= 1, f"loss.{key} must be between 0 and 1.")
 
-    def __call__(self, logits: jax.Array, labels: jax.Array, mining: bool = True) -> jax.Array:
-        """Pseudo-labels take `mining=False`: their hardest pixels are the wrong ones."""
+    def __call__(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses, weights = pixel_cross_entropy(logits, labels), labels != IGNORE
-        if self.ohem_threshold and mining:
+        if self.ohem_threshold:
             weights = hard_pixels(jax.lax.stop_gradient(losses), weights, self.ohem_threshold, self.ohem_share)
         if self.class_balance:
             # The floor keeps a class of a few stray pixels from swamping every batch that holds it.

@@ -86,8 +86,8 @@ def test_normalisation_and_its_switch():
     assert step(plain, (3.0, 0.5))[1]["loss"] == pytest.approx((HUMAN + 2 * pseudo) / 3, rel=1e-5)
 
 
-def test_pseudo_labels_take_the_class_weights_but_no_mining():
-    method = dataclasses.replace(METHOD, label_loss=LabelLoss((6, 3, 1), 1.0, ohem_threshold=0.6))
+def test_pseudo_labels_have_their_own_class_weights_and_no_mining():
+    method = dataclasses.replace(METHOD, label_loss=LabelLoss((6, 3, 1), 0.5, ohem_threshold=0.6), class_balance=1.0)
     assert step(method, pseudo_labels=(0, 1, 255, 255))[1]["loss_positive"] == pytest.approx(
         -(log(0.8) + 2 * log(0.3)) / 3, rel=1e-5
     )
