@@ -76,8 +76,8 @@ class Block(nn.Module):
         y = ConvNorm(self.features, epsilon=EPSILON, name="project")(y, train)
         if self.stride > 1 or x.shape[-1] != self.features:
             return y
-        y = nn.Dropout(self.drop_rate, broadcast_dims=(1, 2, 3), deterministic=not train)(y)
-        return x + y
+        kept: jax.Array = nn.Dropout(self.drop_rate, broadcast_dims=(1, 2, 3), deterministic=not train)(y)
+        return x + kept
 
 
 class EfficientNet(Backbone):
