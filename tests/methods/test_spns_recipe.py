@@ -1,5 +1,6 @@
 """The whole recipe on a small folder: its stages, its reports, and stopping anywhere."""
 
+import itertools
 import shutil
 import signal
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 from semseg_jax.cli import main
+from semseg_jax.evaluation.uncertainty import MonteCarlo
 from semseg_jax.storage import read_json, write_json
+from semseg_jax.training.run import Run
 from tests.fixtures import contents, flags, make_folder, metrics, outcome, results, save, scene, stop, tiny
 
 STAGES = ["teacher", "student1", "student2"]
@@ -99,15 +102,22 @@ def test_a_round_that_selects_nothing_keeps_its_teacher_for_the_corrected_comman
     assert "different run" in cli(*command(root, spns__kappa_p=0.1), "--workdir", tmp_path)[1]
 
 
-def test_students_start_fresh_and_teach_the_next_round(root):
-    first_losses = [line["loss_human"] for line in metrics(root / "run") if line["step"] == 1 and "loss_human" in line]
-    assert first_losses == pytest.approx([np.log(3)] * 2, abs=0.5)
-    assert metrics(root / "run")[-1]["loss_human"] < 0.5
-    marks = {(root / f"run/pseudo_labels/labels{number}/000000.npz").read_bytes() for number in (1, 2)}
-    accuracies = [results(root / "run")["reports"][f"labels{n}"]["validation"]["accuracy_all"] for n in (1, 2)]
-    teachers = [results(root / "run")["stages"][stage]["pixel_accuracy"] for stage in STAGES[:2]]
-    assert len(marks) == 2
-    assert [np.abs(np.subtract(teachers, accuracy)).argmin() for accuracy in accuracies] == [0, 1]
+def test_students_start_fresh(root):
+    losses = {
+        stage: [line.get("loss_human", line["loss"]) for line in metrics(root / "run") if line["stage"] == stage]
+        for stage in STAGES
+    }
+    for teacher, student in itertools.pairwise(STAGES):
+        assert losses[student][0] > 1.5 * np.mean(losses[teacher][-10:])
+
+
+def test_each_round_is_labelled_by_the_stage_before(cli, root, tmp_path, monkeypatch):
+    trained, labelling, train, labeler = [], [], Run.train, MonteCarlo.labeler
+    monkeypatch.setattr(Run, "train", lambda *a, **k: trained.append(train(*a, **k)) or trained[-1])
+    monkeypatch.setattr(MonteCarlo, "labeler", lambda *a: labelling.append(a[1]) or labeler(*a))
+    workdir = shutil.copytree(root / "run", tmp_path / "run", ignore=shutil.ignore_patterns("results.json"))
+    assert cli(*command(root), "--workdir", workdir)[0] == 0
+    assert list(map(id, labelling)) == [id(model.predictor) for model in trained[:2]]
 
 
 def test_a_student_of_labels_that_were_made_again_is_refused(cli, root, tmp_path):
