@@ -96,6 +96,7 @@ def read_image(path: Path, long_side: int = 0) -> np.ndarray:
             image.draft(None, (min(size), min(size)))  # A large JPEG is shrunk as it is decoded.
         ImageOps.exif_transpose(image, in_place=True)
         image = _eight_bits(image, path)
+        image.info.pop("transparency", None)  # Like an alpha channel, it is not read.
         return resize_image(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
 
 

@@ -154,7 +154,10 @@ def test_tfds(tfds_root):
 def test_cityscapes_mapping_against_the_official_train_ids(real_data):
     stem = real_data / "samples/cityscapes/gtFine/val/frankfurt/frankfurt_000000_000294_gtFine"
     raw, official = (np.asarray(Image.open(f"{stem}_{kind}.png")) for kind in ("labelIds", "labelTrainIds"))
-    np.testing.assert_array_equal(cityscapes.CLASSES.encode(raw, "mask"), official)
+    ours = cityscapes.CLASSES.encode(raw, "mask")
+    # The two files were shrunk separately, so a few pixels on the borders between classes differ.
+    for value in np.unique(raw):
+        assert np.mean(ours[raw == value] == official[raw == value]) > 0.95, value
 
 
 @pytest.mark.full
