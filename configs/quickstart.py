@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.method.name = "adversarial"
     config.data.update(name="scenes", labeled_fraction=1 / 8, crop_size=(65, 97), scale_range=(0.8, 1.3))
     config.model.update(backbone="resnet10_slim", head="encoder_decoder", attention=(4,), output_stride=16)
-    config.train.update(steps=1200, batch_size=4, log_every=100, evaluations=2)
+    config.train.update(steps=2000, batch_size=4, log_every=200, evaluations=2)
     config.optimizer.update(name="adamw", learning_rate=1e-2, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.3
     config.adversarial.update(discriminator_width=16, w_adv=0.01)
