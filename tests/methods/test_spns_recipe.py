@@ -17,7 +17,7 @@ STAGES = ["teacher", "student1", "student2"]
 
 
 def command(root, **overrides):
-    """4 labelled images, 4 whose masks are withheld, 40 without a mask, and 2 for validation."""
+    """4 labelled images, 4 whose masks are withheld, 200 without a mask, and 2 for validation."""
     data = {"data__images": root / "images", "data__masks": root / "masks", "data__labeled_fraction": 0.5}
     small = {"data__long_side": 0, "train__steps": 60, "train__checkpoint_every": 10, "model__dropout": 0.1}
     spns = {"method__name": "spns", "spns__scales": 1, "spns__passes": 3, "spns__tau_p": 0.8, "spns__kappa_n": 0.05}
@@ -27,7 +27,7 @@ def command(root, **overrides):
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("spns")
-    make_folder(root, labeled=10, unlabeled=40)
+    make_folder(root, labeled=10, unlabeled=200)
     assert main([*command(root), f"--workdir={root / 'run'}"]) == 0
     return root
 
@@ -40,7 +40,7 @@ def test_stages_and_reports(root):
     for stage in ("labels1", "labels2"):
         report = final["reports"][stage]
         labels = np.stack([np.load(path)["label"] for path in (root / "run/pseudo_labels" / stage).glob("*.npz")])
-        assert len(labels) == report["images"] == 44
+        assert len(labels) == report["images"] == 204
         assert list(report["selected_per_class"].values()) == pytest.approx(
             [100 * np.mean(labels == c) for c in range(3)]
         )
@@ -85,7 +85,7 @@ def test_withheld_masks_reach_the_report_and_nothing_else(cli, root, tmp_path):
 def test_killed_inside_any_stage(cli, root, tmp_path, moment):
     assert stop(command(root), tmp_path, (tmp_path / moment).exists, signal.SIGKILL) == -signal.SIGKILL
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("pseudo_labels/*/[0-9]*.npz")}
-    assert bool(len(written) % 44) == moment.endswith(".npz")
+    assert bool(len(written) % 204) == moment.endswith(".npz")
     assert cli(*command(root), "--workdir", tmp_path)[0] == 0
     assert {path: path.stat().st_mtime_ns for path in written} == written
     assert outcome(tmp_path) == outcome(root / "run")
