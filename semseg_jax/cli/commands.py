@@ -29,7 +29,7 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
-        config, data, record = plan(config, workdir, "unlabeled" in entry.method.streams)
+        config, data, record = plan(config, workdir, entry.reads_unlabeled)
         workdir.store(config, record)
         if workdir.results.exists():
             say(f"The run in {workdir.path} is already finished.")
@@ -47,7 +47,7 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
 
 def check(arguments: Namespace, overrides: list[str]) -> int:
     config, _ = load_config(arguments.config, overrides)
-    with_unlabeled = "unlabeled" in METHODS[config["method"]["name"]].method.streams
+    with_unlabeled = METHODS[config["method"]["name"]].reads_unlabeled
     reports.show_dataset(plan(config, arguments.workdir and Workdir(arguments.workdir), with_unlabeled).dataset)
     return 0
 

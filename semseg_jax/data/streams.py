@@ -44,7 +44,7 @@ def batches(
 
     datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
     joined = grain.MapDataset.source(steps).map(lambda step: {name: data[step] for name, data in datasets.items()})
-    ahead = min(max(PREFETCH_PIXELS // (len(streams) * batch_size * math.prod(settings.crop_size)), 2), max(THREADS, 2))
+    ahead = max(min(PREFETCH_PIXELS // (len(streams) * batch_size * math.prod(settings.crop_size)), THREADS), 2)
     iterator = iter(joined.to_iter_dataset(grain.ReadOptions(ahead, prefetch_buffer_size=ahead)))
     try:
         yield from iterator

@@ -13,6 +13,10 @@ class Entry(NamedTuple):
     method: type[supervised.Supervised]  # its fields with defaults are the config section of the same name
     recipe: Callable[["Run"], None]
 
+    @property
+    def reads_unlabeled(self) -> bool:
+        return "unlabeled" in self.method.streams
+
 
 METHODS = {
     "supervised": Entry(supervised.Supervised, supervised.recipe),

@@ -141,9 +141,16 @@ def recipe(run: "Run") -> None:
         depends_on = (model.digest(), [getattr(method, key) for key in SELECTION])
         store = run.produce(stage, depends_on, labeler, ("label", "negatives"))
         pseudo_labels.report(run, stage, store, labeler)
+        # Asked of the labels, not of the report, which must steer nothing. This stops at the first selected pixel.
         if all((store.read(index)["label"] == IGNORE).all() for index in range(len(store.examples))):
-            first = "Lower spns.tau_p" + " or spns.dropout, or raise spns.kappa_p" * method.uncertainty, SELECTION
-            fix, keys = first if number == 1 else (f"Set spns.rounds={number - 1}", ("rounds",))
-            run.stop(f"Round {number} selected no pixel. {fix}", [f"spns.{key}" for key in keys])
+            _stop_without_labels(run, method, number)
         model = run.train(f"student{number}", method, unlabeled=Stream(len(store.examples), store.read_with_image))
     run.finish(model)
+
+
+def _stop_without_labels(run: "Run", method: Spns, number: int) -> None:
+    cause = f"Round {number} selected no pixel."
+    if number > 1:  # A finished student depends on the selection, so that can no longer change.
+        run.stop(f"{cause} Set spns.rounds={number - 1}", ["spns.rounds"])
+    fix = "Lower spns.tau_p or spns.dropout, or raise spns.kappa_p" if method.uncertainty else "Lower spns.tau_p"
+    run.stop(f"{cause} {fix}", [f"spns.{key}" for key in SELECTION])

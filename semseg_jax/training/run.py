@@ -5,7 +5,7 @@ import functools
 import hashlib
 import importlib.metadata
 import platform
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,7 +30,7 @@ from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.models.pretrained import with_pretrained
 from semseg_jax.models.segmenter import Architecture, Segmenter
 from semseg_jax.settings import from_section
-from semseg_jax.state import State, Variables
+from semseg_jax.state import State
 from semseg_jax.storage import read_json, write_json
 from semseg_jax.training import loop
 from semseg_jax.training.checkpoints import Checkpoints
@@ -112,15 +112,16 @@ class Run:
         return self.workdir.path / "stages" / f"{stage}.json"
 
     def _starting_state(self, stage: str, method: Method, checkpoints: Checkpoints) -> State:
-        def initial(load: Callable[[Variables], Variables]) -> State:
+        def initial(weights: str) -> State:
             variables = self.segmenter.initial_variables(jax.random.key(self.seed(stage, "segmenter")))
-            return method.init(jax.random.key(self.seed(stage, "init")), load(variables))
+            variables = with_pretrained(variables, self.segmenter.backbone, weights)
+            return method.init(jax.random.key(self.seed(stage, "init")), variables)
 
-        state = checkpoints.restore(lambda: jax.eval_shape(lambda: initial(lambda variables: variables)))
+        state = checkpoints.restore(lambda: jax.eval_shape(lambda: initial("none")))
         if state is not None:
             say(f"{stage}: resuming after step {int(state.step)} of {method.steps}")
             return state
-        state = initial(lambda fresh: with_pretrained(fresh, self.segmenter.backbone, self.architecture.weights))
+        state = initial(self.architecture.weights)
         table = parameter_overview.get_parameter_overview(
             {name: net.params for name, net in state.nets.items()}, include_stats=False
         )
