@@ -27,7 +27,7 @@ def with_pretrained(variables: Variables, backbone: Backbone, source: str) -> Va
     """A segmenter's `variables` with the backbone's replaced. Every tensor on either side must find its match."""
     if source == "none":
         return variables
-    tensors = _backbone_tensors(_read(Path(source).expanduser() if is_file_name(source) else _download(source)))
+    tensors = _backbone_tensors(read_weights(source, "model.weights", WAYS_OUT))
     flat, faults = traverse_util.flatten_dict(variables), []
     for path, initial in flat.items():
         _, module, *layer, leaf = path
@@ -55,22 +55,24 @@ def _backbone_tensors(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _download(name: str) -> Path:
+def read_weights(source: str, key: str, ways_out: str) -> dict[str, np.ndarray]:
+    """The tensors of a hub name or a file. Messages name the setting `key`, and end with `ways_out`."""
+    path = Path(source).expanduser() if is_file_name(source) else _download(source, ways_out)
+    require(path.is_file(), f"{key}: there is no file {path}. {ways_out}")
+    try:
+        return _read_torch(path) if path.suffix.lower() in TORCH_SUFFIXES else safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
+        raise UserError(f"{key}: {path} is damaged, or is not a file of plain weights. {ways_out}") from error
+
+
+def _download(name: str, ways_out: str) -> Path:
     import huggingface_hub
 
     try:
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except (OSError, ValueError) as error:
         cause = type(error).__name__
-        raise UserError(f"The weights {name} could not be fetched from huggingface.co ({cause}). {WAYS_OUT}") from error
-
-
-def _read(path: Path) -> dict[str, np.ndarray]:
-    require(path.is_file(), f"model.weights: there is no file {path}. {WAYS_OUT}")
-    try:
-        return _read_torch(path) if path.suffix.lower() in TORCH_SUFFIXES else safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
-        raise UserError(f"model.weights: {path} is damaged, or is not a file of plain weights. {WAYS_OUT}") from error
+        raise UserError(f"The weights {name} could not be fetched from huggingface.co ({cause}). {ways_out}") from error
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
