@@ -1,4 +1,4 @@
-"""Bilinear resampling at stated positions, which `jax.image.resize` cannot do."""
+"""Bilinear resampling at stated positions, and PyTorch's bicubic resize. `jax.image.resize` can do neither."""
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,35 @@ def _weights(positions: np.ndarray, length: int) -> np.ndarray:
     return np.asarray(np.maximum(1 - distance, 0))
 
 
+def _cubic_weights(count: int, length: int) -> np.ndarray:
+    """[count, length], by Keys's kernel with a = -0.75. The edge is repeated, and nothing is smoothed to shrink."""
+    positions, cells = (np.arange(count) + 0.5) * length / count - 0.5, np.arange(-2, length + 2)
+    d = np.abs(np.subtract.outer(positions, cells)).clip(max=2)
+    weights = np.where(d < 1, (1.25 * d - 2.25) * d**2 + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    return np.asarray(weights @ np.eye(length)[np.clip(cells, 0, length - 1)])
+
+
+def _blend(x: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
+    """x [B, H, W, C] under weights [H', H] and [W', W] -> [B, H', W', C]."""
+    x = jnp.einsum("jw,bhwc->bhjc", columns.astype(x.dtype), x)
+    # As a batched product, the larger of the two results needs no transposing.
+    weights = jnp.broadcast_to(rows.astype(x.dtype), (len(x), *rows.shape))
+    return (weights @ x.reshape(*x.shape[:2], -1)).reshape(len(x), len(rows), *x.shape[2:])
+
+
 def interpolate(x: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
     """x [B, H, W, C] at fractional rows and columns -> [B, len(rows), len(columns), C]."""
-    x = jnp.einsum("jw,bhwc->bhjc", _weights(columns, x.shape[2]).astype(x.dtype), x)
-    # As a batched product, the larger of the two results needs no transposing.
-    weights = jnp.broadcast_to(_weights(rows, x.shape[1]).astype(x.dtype), (len(x), len(rows), x.shape[1]))
-    return (weights @ x.reshape(*x.shape[:2], -1)).reshape(len(x), len(rows), *x.shape[2:])
+    return _blend(x, _weights(rows, x.shape[1]), _weights(columns, x.shape[2]))
 
 
 def resize(x: jax.Array, size: tuple[int, ...]) -> jax.Array:
     """To size = (height, width), with aligned corners."""
     return interpolate(x, np.linspace(0, x.shape[1] - 1, size[0]), np.linspace(0, x.shape[2] - 1, size[1]))
+
+
+def resize_bicubic(x: jax.Array, size: tuple[int, ...]) -> jax.Array:
+    """To size = (height, width), with aligned edges: PyTorch's `align_corners=False`."""
+    return _blend(x, _cubic_weights(size[0], x.shape[1]), _cubic_weights(size[1], x.shape[2]))
 
 
 class FeatureMap(struct.PyTreeNode):
