@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -30,6 +31,9 @@ class Sampling:
 
 
 class Backbone(nn.Module):
+    multiple: ClassVar[int] = 1  # the image is padded until its sides are multiples of this
+    is_pyramid: ClassVar[bool] = True  # if not, it gives one map per stage, all at its own stride whatever is asked
+
     def __call__(self, x: jax.Array, train: bool, output_stride: int, refine: Refine) -> list[FeatureMap]:
         """Normalised images [B, H, W, 3] -> feature maps from fine to coarse, none coarser than `output_stride`."""
         raise NotImplementedError
@@ -39,5 +43,5 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def is_unused(self, tensor: str) -> bool:
-        """Whether this tensor of the pretrained file belongs to the image classifier on top."""
+        """Whether this tensor of the pretrained file serves only pretraining, as the image classifier on top does."""
         raise NotImplementedError

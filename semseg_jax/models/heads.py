@@ -24,6 +24,7 @@ class Head(nn.Module):
     strides: ClassVar[tuple[int, ...]] = (32,)
     output_stride: ClassVar[int] = 8  # what the backbone is dilated to, unless the config says otherwise; 32 is fixed
     multiple: ClassVar[int] = 1  # the image is padded until its sides are multiples of this
+    takes_any_stride: ClassVar[bool] = False  # if so, a transformer's taps come as they are, not resampled to `strides`
 
     def __call__(self, features: list[FeatureMap], train: bool, drop: Drop) -> FeatureMap:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Pretrained backbone weights, from the Hugging Face hub or a file in timm's or torchvision's naming."""
+"""Pretrained backbone weights, from the Hugging Face hub or a file named as in timm, torchvision or `transformers`."""
 
 import pickle
 from pathlib import Path
@@ -33,18 +33,23 @@ def with_pretrained(variables: Variables, backbone: Backbone, source: str) -> Va
         _, module, *layer, leaf = path
         if module != "backbone":
             continue
-        name = f"{backbone.torch_name(tuple(layer))}.{TORCH_LEAVES[leaf]}"
+        name = f"{backbone.torch_name(tuple(layer))}.{TORCH_LEAVES.get(leaf, leaf)}"
         if name not in tensors:
             faults.append(f"{name} is missing")
             continue
         tensor = tensors.pop(name).astype(np.float32, copy=False)
-        flat[path] = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
+        flat[path] = _inputs_first(tensor) if leaf == "kernel" else tensor
         if flat[path].shape != initial.shape:
             faults.append(f"{name} has another shape, {tensor.shape}")
     unused = [name for name in tensors if not (backbone.is_unused(name) or name.endswith("num_batches_tracked"))]
     faults += [f"{name} has no place" for name in unused]
     require(not faults, f"model.weights={source} does not fit model.backbone: {some(faults, 3)}. {WAYS_OUT}")
     return dict(traverse_util.unflatten_dict(flat))
+
+
+def _inputs_first(kernel: np.ndarray) -> np.ndarray:
+    """PyTorch's [O, C, k, k] or [O, C] -> [k, k, C, O] or [C, O]."""
+    return kernel.transpose(2, 3, 1, 0) if kernel.ndim == 4 else kernel.T
 
 
 def _backbone_tensors(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -13,6 +13,8 @@ import numpy as np
 from semseg_jax.errors import choose, require
 from semseg_jax.models import efficientnet, heads
 from semseg_jax.models.backbone import Backbone
+from semseg_jax.models.dinov2 import DinoV2
+from semseg_jax.models.dpt import Dpt
 from semseg_jax.models.layers import SelfAttention
 from semseg_jax.models.nas_fpn import NasFpn
 from semseg_jax.models.resnet import ResNet
@@ -21,6 +23,9 @@ from semseg_jax.state import Tree, Variables
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+# Changes the backbone's features before the head reads them.
+Perturb = Callable[[list[FeatureMap]], list[FeatureMap]]
 
 
 class BackboneEntry(NamedTuple):
@@ -39,6 +44,10 @@ BACKBONES = {
         )
         for name, factors in efficientnet.SIZES.items()
     },
+    "dinov2_slim": BackboneEntry(DinoV2(48, heads=3, taps=(1, 2, 3, 4)), "none"),
+    "dinov2_small": BackboneEntry(DinoV2(384, heads=6, taps=(3, 6, 9, 12)), "facebook/dinov2-small"),
+    "dinov2_base": BackboneEntry(DinoV2(768, heads=12, taps=(3, 6, 9, 12)), "facebook/dinov2-base"),
+    "dinov2_large": BackboneEntry(DinoV2(1024, heads=16, taps=(5, 12, 18, 24)), "facebook/dinov2-large"),
 }
 
 HEADS: dict[str, Callable[["Architecture", int], heads.Head]] = {
@@ -46,6 +55,7 @@ HEADS: dict[str, Callable[["Architecture", int], heads.Head]] = {
     "deeplabv3": lambda a, classes: heads.DeepLabV3(classes, a.head_width),
     "encoder_decoder": lambda a, classes: heads.EncoderDecoder(classes, a.head_width, a.learned_fusion),
     "nas_fpn": lambda a, classes: NasFpn(classes, a.head_width, a.pyramid_cells),
+    "dpt": lambda a, classes: Dpt(classes, a.head_width),
 }
 
 
@@ -90,18 +100,37 @@ class Segmenter(nn.Module):
         self.after_stage = {str(stage): SelfAttention() for stage in self.attention}
         self.drop = nn.Dropout(self.dropout, broadcast_dims=(1, 2))
 
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+    def __call__(self, images: jax.Array, train: bool = False, perturb: Perturb | None = None) -> jax.Array:
         """RGB images [B, H, W, 3] in 0..255 -> float32 logits [B, H, W, classes]."""
-        return self.coarse(images, train, dropping=train).sampled(images.shape[1:3])
+        return self.coarse(images, train, dropping=train, perturb=perturb).sampled(images.shape[1:3])
 
-    def coarse(self, images: jax.Array, train: bool, dropping: bool) -> FeatureMap:
+    def coarse(self, images: jax.Array, train: bool, dropping: bool, perturb: Perturb | None = None) -> FeatureMap:
         """The logits at the head's own stride."""
+        features = self.encode(images, train)
+        return self.decode(perturb(features) if perturb else features, images, train, dropping)
+
+    def encode(self, images: jax.Array, train: bool) -> list[FeatureMap]:
+        """All the backbone's feature maps, in `dtype`. They cover the image and its padding below and to the right."""
         x = ((images - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(self.dtype)
-        x = jnp.pad(x, ((0, 0), *((0, -side % self.head.multiple) for side in x.shape[1:3]), (0, 0)), mode="reflect")
-        features = self.backbone(x, train, self.output_stride, self._refine)
+        # One multiple after the other: a common one could be as large as 896.
+        height, width = _rounded_up(_rounded_up(x.shape[1:3], self.head.multiple), self.backbone.multiple)
+        x = jnp.pad(x, ((0, 0), (0, height - x.shape[1]), (0, width - x.shape[2]), (0, 0)), mode="reflect")
+        return self.backbone(x, train, self.output_stride, self._refine)
+
+    def decode(self, features: list[FeatureMap], images: jax.Array, train: bool, dropping: bool) -> FeatureMap:
+        """What `encode` made of `images` -> the logits at the head's own stride."""
+        size = _rounded_up(images.shape[1:3], self.head.multiple)
         drop = functools.partial(self.drop, deterministic=not dropping)
-        logits = self.head([_deepest(features, stride) for stride in self.head.strides], train, drop)
+        logits = self.head([self._fitted(features, stride, size) for stride in self.head.strides], train, drop)
         return logits.replace(values=logits.values.astype(jnp.promote_types(self.dtype, jnp.float32)))
+
+    def _fitted(self, features: list[FeatureMap], stride: int, size: tuple[int, ...]) -> FeatureMap:
+        """The map that the head reads where it declares `stride`, over an image of `size`."""
+        if self.backbone.is_pyramid:
+            return [feature for feature in features if feature.stride <= stride][-1]
+        # A transformer's four stages stand in for a pyramid's, which end at strides 4 to 32.
+        tap = features[sum(stride >= end for end in (8, 16, 32))]
+        return tap if self.head.takes_any_stride else _resampled(tap, min(stride, self.output_stride), size)
 
     def _refine(self, stage: int, x: jax.Array) -> jax.Array:
         return self.after_stage[str(stage)](x) if stage in self.attention else x
@@ -121,13 +150,19 @@ class Segmenter(nn.Module):
 
     @nn.nowrap
     def training_logits(
-        self, params: Tree, collections: Variables, images: jax.Array, key: jax.Array
+        self, params: Tree, collections: Variables, images: jax.Array, key: jax.Array, perturb: Perturb | None = None
     ) -> tuple[jax.Array, Tree]:
         """Normalises by this batch's statistics, and returns the updated running ones too."""
-        variables = {"params": params, **collections}
-        logits, collections = self.apply(variables, images, True, mutable=list(collections), rngs={"dropout": key})
+        variables, rngs = {"params": params, **collections}, {"dropout": key}
+        logits, collections = self.apply(variables, images, True, perturb, mutable=list(collections), rngs=rngs)
         return logits, collections
 
 
-def _deepest(features: list[FeatureMap], stride: int) -> FeatureMap:
-    return [feature for feature in features if feature.stride <= stride][-1]
+def _rounded_up(size: tuple[int, ...], multiple: int) -> tuple[int, ...]:
+    return tuple(side + -side % multiple for side in size)
+
+
+def _resampled(feature: FeatureMap, stride: int, size: tuple[int, ...]) -> FeatureMap:
+    """On squares of side `stride` that tile an image of `size`."""
+    cells, centre = tuple(side // stride for side in _rounded_up(size, stride)), (stride - 1) / 2
+    return FeatureMap(feature.sampled(cells, stride, (centre, centre)), stride, (centre, centre))

@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from semseg_jax.models.heads import EncoderDecoder
+from semseg_jax.models.heads import EncoderDecoder, Head
 from semseg_jax.models.layers import BatchNorm, SelfAttention
 from semseg_jax.models.nas_fpn import Cell, gate, to_size_of
-from semseg_jax.models.segmenter import BACKBONES, HEADS, Architecture
+from semseg_jax.models.segmenter import BACKBONES, HEADS, Architecture, Segmenter
 from semseg_jax.ops.depthwise import convolve_depthwise
 from semseg_jax.ops.resize import FeatureMap
 from tests.ops.comparing import assert_close, draw
@@ -17,14 +17,62 @@ def shapes_of(architecture, classes):
 
 
 @pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize(
-    "backbone", [name for name in BACKBONES if name in ("resnet10_slim", "resnet50", "efficientnet_b0")]
-)
+@pytest.mark.parametrize("backbone", ["resnet10_slim", "resnet50", "efficientnet_b0", "dinov2_slim"])
 def test_any_backbone_goes_with_any_head(backbone, head):
     architecture = Architecture(backbone, head=head, attention=(3, 4))
     images = jax.ShapeDtypeStruct((2, 45, 70, 3), jnp.uint8)
     logits = jax.eval_shape(architecture.build(5, "bfloat16").logits, shapes_of(architecture, 5), images)
     assert (logits.shape, logits.dtype) == ((2, 45, 70, 5), jnp.float32)
+
+
+class Probe(Head):
+    """Gives back the map that it reads at the stride `width`."""
+
+    strides = (2, 4, 8, 16, 32)
+    multiple = 32
+
+    def __call__(self, features, train, drop):
+        return features[self.strides.index(self.width)]
+
+
+@pytest.mark.parametrize(("declared", "stride", "stage"), [(2, 2, 1), (4, 4, 1), (8, 8, 2), (16, 16, 3), (32, 16, 4)])
+def test_a_transformers_taps_are_resampled_in_place(declared, stride, stage):
+    """Each cell of each tap holds its own row, column and stage."""
+    segmenter, images = Segmenter(BACKBONES["dinov2_slim"].module, Probe(3, declared), 16), np.zeros((1, 45, 70, 3))
+    rows, columns = 6.5 + 14 * np.indices((5, 7))
+    taps = [FeatureMap(np.stack([rows, columns, 0 * rows + i], -1)[None], 14, (6.5, 6.5)) for i in (1, 2, 3, 4)]
+    read = jax.jit(lambda taps: segmenter.apply({}, taps, images, False, False, method="decode"))(taps)
+    assert (read.stride, read.values.shape[1:3]) == (stride, (64 // stride, 96 // stride))
+    places = np.moveaxis(np.indices(read.values.shape[1:3]), 0, -1) * stride + read.origin
+    np.testing.assert_allclose(read.values[0, ..., :2], np.clip(places, 6.5, (62.5, 90.5)), rtol=2e-3)
+    np.testing.assert_allclose(read.values[..., 2], stage, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("head", "patches"), [("dpt", (4, 5)), ("nas_fpn", (10, 10))])
+def test_an_image_is_padded_for_the_head_and_then_for_the_patches(head, patches):
+    architecture, images = Architecture("dinov2_slim", head=head, pyramid_cells=1), np.zeros((1, 45, 70, 3))
+    encode = architecture.build(2).apply
+    features = jax.eval_shape(lambda v: encode(v, images, False, method="encode"), shapes_of(architecture, 2))
+    assert [feature.values.shape[1:3] for feature in features] == [patches] * 4
+
+
+def test_a_perturbation_comes_between_encoding_and_decoding():
+    architecture, images = Architecture("dinov2_slim", head="dpt", head_width=8), 50 * draw(2, 20, 30, 3) + 128
+    segmenter = architecture.build(3)
+    variables = jax.tree.map(lambda leaf: 0.2 * draw(*leaf.shape), shapes_of(architecture, 3))
+
+    def negate(features):
+        return jax.tree.map(jnp.negative, features)
+
+    def three_ways(variables):
+        features = segmenter.apply(variables, images, True, method="encode")
+        by_hand = segmenter.apply(variables, negate(features), images, True, True, method="decode").sampled((20, 30))
+        logits, _ = segmenter.training_logits(variables["params"], {}, images, jax.random.key(0), negate)
+        return logits, by_hand, segmenter.logits(variables, images)
+
+    perturbed, by_hand, plain = jax.jit(three_ways)(variables)
+    np.testing.assert_allclose(perturbed, by_hand, atol=1e-5)
+    assert not np.allclose(perturbed, plain, atol=1e-3)
 
 
 def test_deeplab_has_the_published_number_of_convolution_weights():
