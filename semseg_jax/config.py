@@ -4,6 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from semseg_jax.data.domains import TargetSettings
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import choose, nearest, require
 from semseg_jax.evaluation.predictor import PredictSettings
@@ -17,6 +18,7 @@ from semseg_jax.training.settings import TrainSettings
 SECTIONS: dict[str, type] = {
     "train": TrainSettings,
     "data": DataSettings,
+    "target": TargetSettings,
     "model": Architecture,
     "optimizer": Optimizer,
     "loss": LabelLoss,

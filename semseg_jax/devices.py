@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from semseg_jax.console import say, warn
-from semseg_jax.errors import UserError
+from semseg_jax.errors import UserError, require
 from semseg_jax.storage import cache_folder
 
 
@@ -42,6 +42,23 @@ def shardings() -> tuple[NamedSharding, NamedSharding]:
     """For arrays that every device holds whole, and for batches."""
     mesh = Mesh(np.array(jax.devices()), ("batch",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def check_batch_size(size: int, share: float = 1.0) -> int:
+    """The batch of a stage that takes this `share` of `train.batch_size`. The devices must divide both."""
+
+    def part(size: int) -> int:
+        return max(round(share * size), 1)
+
+    count = jax.device_count()
+    fitting = [other for other in range(count, size + 64 * count, count) if part(other) % count == 0]
+    near = [other for other in fitting if other < size][-1:] + [other for other in fitting if other > size][:1]
+    require(
+        size in fitting,
+        f"train.batch_size={size}{f', of which a stage takes {part(size)},' if share != 1 else ''} cannot be split "
+        f"over {count} devices. Set it to {' or '.join(map(str, near)) or 'a larger multiple'}.",
+    )
+    return part(size)
 
 
 def compiler_options() -> dict[str, Any]:

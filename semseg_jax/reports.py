@@ -11,8 +11,9 @@ from semseg_jax.evaluation.scores import Scores
 
 
 def show_dataset(dataset: Dataset) -> None:
-    classes, total = dataset.classes, sum(dataset.class_pixels)
-    say("Images: " + ", ".join(f"{len(files)} {role}" for role, files in dataset.roles.items() if files))
+    classes, total = dataset.source_classes or dataset.classes, sum(dataset.class_pixels)
+    counts = [f"{len(files)} {_of(role, dataset.domain(role))}" for role, files in dataset.roles.items() if files]
+    say(f"Images: {', '.join(counts)}")
     table = _table("class", "mask value", "% of labelled pixels")
     for name, value, pixels in zip(classes.names, classes.values, dataset.class_pixels, strict=True):
         table.add_row(Text(name), str(value), f"{100 * pixels / total:.2f}")
@@ -31,10 +32,17 @@ def show_scores(scores: Scores) -> None:
     console.print(table)
     if len(scores.get("stages", ())) > 1:
         say("mIoU by stage: " + ", ".join(f"{stage} {own['miou']:.1f}" for stage, own in scores["stages"].items()))
+    means = [(key.removeprefix("miou_"), value) for key, value in scores.items() if key.startswith("miou_")]
+    if means:
+        say("mIoU " + ", ".join(f"over {count} classes {mean:.1f}" for count, mean in means if mean is not None))
     say(
         f"mIoU {scores['miou']:.1f}, pixel accuracy {scores['pixel_accuracy']:.1f}, "
-        f"on {scores['images']} images ({scores['split']})"
+        f"on {scores['images']} images ({_of(scores['split'], scores.get('domain'))})"
     )
+
+
+def _of(role: str, domain: str | None) -> str:
+    return f"{role} of the {domain}" if domain else role
 
 
 def _table(first: str, *numbers: str) -> Table:

@@ -50,9 +50,9 @@ def save(path, array, palette=None, **options):
     return path
 
 
-def scene(seed):
+def scene(seed, look="day"):
     """A 43x64 image, and labels from 0 to 2: other, sky and road."""
-    image, label, _ = scenes.draw(seed)
+    image, label, _ = scenes.draw(seed, look)
     return image[::3, ::3], ((label == 0) + 2 * (label == 3))[::3, ::3].astype(np.uint8)
 
 

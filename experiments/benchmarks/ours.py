@@ -10,11 +10,12 @@ from experiments.benchmarks import worker
 from experiments.benchmarks.worker import Job, Result, Step
 from semseg_jax import devices
 from semseg_jax.methods.adversarial import Adversarial
+from semseg_jax.methods.multilevel_adaptation import MultilevelAdaptation
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.segmenter import Architecture
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
-from semseg_jax.state import Tree
+from semseg_jax.state import IGNORE, Tree
 from semseg_jax.training.loop import jit_update
 
 PLANNED_STEPS = 20_000
@@ -35,20 +36,29 @@ def efficientnet(job: Job) -> Step:
     return _stepper(Supervised(segmenter, optimizer, LabelLoss((1,) * job.classes), PLANNED_STEPS), job)
 
 
-def _random_batch(job: Job, streams: tuple[str, ...]) -> Tree:
-    random, shape = np.random.default_rng(0), (job.batch, job.size, job.size)
-    batch = {
-        s: {"image": random.integers(0, 256, (*shape, 3), np.uint8), "valid": np.ones(shape, bool)} for s in streams
-    }
-    batch["labeled"]["label"] = random.integers(0, job.classes, shape, np.uint8)
-    return batch
+def adaptation(job: Job) -> Step:
+    segmenter = Architecture(f"resnet{job.depth}", "none", "deeplabv2").build(job.classes, job.precision)
+    optimizer = Optimizer(weight_decay=5e-4, freeze_norms=True).build(PLANNED_STEPS)
+    method = MultilevelAdaptation(segmenter, optimizer, LabelLoss((1,) * job.classes), PLANNED_STEPS)
+    batch = {s: _random_fields(job, size) for s, size in zip(method.streams, worker.adaptation_crops(job), strict=True)}
+    target = batch["unlabeled"]
+    target["level"] = target["image"][..., 0]
+    target["label"][target["level"] < 128] = IGNORE
+    return _stepper(method, job, batch)
 
 
-def _stepper(method: Supervised, job: Job) -> Step:
+def _random_fields(job: Job, size: tuple[int, int]) -> Tree:
+    random, shape = np.random.default_rng(size), (job.batch, *size)
+    image, label = random.integers(0, 256, (*shape, 3), np.uint8), random.integers(0, job.classes, shape, np.uint8)
+    return {"image": image, "label": label, "valid": np.ones(shape, bool)}
+
+
+def _stepper(method: Supervised, job: Job, batch: Tree = None) -> Step:
+    batch = batch or {stream: _random_fields(job, (job.size, job.size)) for stream in method.streams}
     replicated, sharded = devices.shardings()
     key, update = jax.random.key(0), jit_update(method)
     state = jax.device_put(method.init(key, method.segmenter.initial_variables(key)), replicated)
-    batch = jax.device_put(_random_batch(job, method.streams), sharded)
+    batch = jax.device_put(batch, sharded)
     jax.block_until_ready((state, batch))
 
     def step() -> None:

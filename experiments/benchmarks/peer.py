@@ -67,24 +67,24 @@ class Form:
         self.job, self.device = job, "cuda" if job.device == "gpu" else "cpu"
         self.layout = torch.channels_last if job.channels_last else torch.contiguous_format
 
-    def network(self, module: nn.Module) -> Callable[[Tensor], Tensor]:
+    def network(self, module: nn.Module, resized: bool = True) -> Callable[[Tensor], Tensor]:
         """Moves `module`, and returns a function that gives its float32 logits at the size of the crop."""
         module.to(self.device, memory_format=self.layout)
-        forward = torch.compile(module) if self.job.compiled else module
+        forward = torch.compile(module, dynamic=False) if self.job.compiled else module
 
         def logits(x: Tensor) -> Tensor:
             with torch.autocast(self.device, torch.bfloat16, enabled=self.job.precision == "bfloat16"):
-                coarse = forward(x)
-            return F.interpolate(coarse.float(), x.shape[2:], mode="bilinear", align_corners=True)
+                coarse = forward(x).float()
+            return F.interpolate(coarse, x.shape[2:], mode="bilinear", align_corners=True) if resized else coarse
 
         return logits
 
-    def maps(self, channels: int) -> Tensor:
-        shape = (self.job.batch, channels, self.job.size, self.job.size)
+    def maps(self, channels: int, size: tuple[int, int] | None = None) -> Tensor:
+        shape = (self.job.batch, channels, *(size or (self.job.size, self.job.size)))
         return torch.empty(shape, device=self.device, memory_format=self.layout)
 
-    def labels(self) -> Tensor:
-        return torch.randint(self.job.classes, (self.job.batch, self.job.size, self.job.size), device=self.device)
+    def labels(self, size: tuple[int, int] | None = None) -> Tensor:
+        return self.maps(1, size)[:, 0].random_(self.job.classes).long()
 
     def finish(self, *optimizers: torch.optim.Optimizer) -> None:
         for optimizer in optimizers:
@@ -126,6 +126,51 @@ def adversarial(job: Job) -> Step:
         d_module.requires_grad_(True)
         (bce(d(prediction), False) / 2).backward()
         (bce(d(form.maps(job.classes).zero_().scatter_(1, labels[:, None], 1.0)), True) / 2).backward()
+        form.finish(sgd, adam)
+
+    return step
+
+
+def adaptation(job: Job) -> Step:
+    """A backward pass for each domain and each discriminator's input. Unlike ours, it restyles no image."""
+    form, (source_size, target_size) = Form(job), worker.adaptation_crops(job)
+    g_module = nn.Sequential(dilated_resnet(job.depth), AtrousHead(job.classes))
+    d_modules = nn.ModuleList([discriminator(job.classes), discriminator(job.classes)])
+    g, inter, intra = form.network(g_module), form.network(d_modules[0], resized=False), form.network(d_modules[1])
+    sgd = torch.optim.SGD([w for w in g_module.parameters() if w.requires_grad], 2.5e-4, 0.9, weight_decay=5e-4)
+    adam = torch.optim.Adam(d_modules.parameters(), 1e-4, betas=(0.9, 0.99))
+    source, target = form.maps(3, source_size).normal_(), form.maps(3, target_size).normal_()
+    labels, pseudo, confidence = (
+        form.labels(source_size),
+        form.labels(target_size),
+        form.maps(1, target_size).uniform_(),
+    )
+    easy = (confidence > 0.5).float()
+
+    def mean(values: Tensor, weights: Tensor) -> Tensor:
+        return (values * weights).sum() / weights.sum()
+
+    def source_pass() -> Tensor:
+        logits = g(source)
+        F.cross_entropy(logits, labels, ignore_index=IGNORE).backward()
+        return logits.detach().softmax(1)
+
+    def target_pass() -> Tensor:
+        logits = g(target)
+        maps = logits.softmax(1)
+        loss = mean(F.cross_entropy(logits, pseudo, reduction="none")[:, None], easy)
+        loss += 9 * mean((maps.gather(1, pseudo[:, None]) - confidence).abs(), easy)
+        (loss + 0.05 * mean(F.softplus(-intra(maps)), 1 - easy) + 0.01 * bce(inter(maps), True)).backward()
+        return maps.detach()
+
+    def step() -> None:
+        d_modules.requires_grad_(False)
+        source_maps, target_maps = source_pass(), target_pass()
+        d_modules.requires_grad_(True)
+        (bce(inter(source_maps), True) / 2).backward()
+        (bce(inter(target_maps), False) / 2).backward()
+        verdict = intra(target_maps)
+        ((mean(F.softplus(-verdict), easy) + mean(F.softplus(verdict), 1 - easy)) / 2).backward()
         form.finish(sgd, adam)
 
     return step

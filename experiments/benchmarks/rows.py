@@ -31,6 +31,13 @@ ROWS = {
         size=256,
         classes=11,
     ),
+    "adaptation": Row(
+        "Stage 3 of adaptation: DeepLab-v2 on ResNet-{depth}, {classes} classes, {batch} + {batch} images {size} high",
+        "adaptation",
+        batch={"cpu": 1, "gpu": 4},
+        size=512,
+        classes=19,
+    ),
 }
 
 PEER_FORMS = {

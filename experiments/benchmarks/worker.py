@@ -38,6 +38,11 @@ class Result(NamedTuple):
     peak_bytes: int
 
 
+def adaptation_crops(job: Job) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The source's and the target's. At a size of 512 they are the paper's."""
+    return (job.size, 2 * job.size), (3 * job.size // 4, 3 * job.size // 2)
+
+
 def received_job() -> Job:
     return Job(**json.loads(sys.argv[1]))
 

@@ -6,16 +6,15 @@ from semseg_jax import devices, reports
 from semseg_jax.cli.configs import load_config, parse_value
 from semseg_jax.console import say
 from semseg_jax.data import dataset, survey
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.examples import Example
-from semseg_jax.data.settings import DataSettings
-from semseg_jax.data.sources import folder, open_source
-from semseg_jax.errors import UserError, require, some
+from semseg_jax.data.roles import SCORED
+from semseg_jax.data.sources import folder
+from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.folders import predict_folder
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.scores import score
 from semseg_jax.methods import METHODS
-from semseg_jax.settings import from_section
-from semseg_jax.state import IGNORE
 from semseg_jax.storage import read_json, write_json
 from semseg_jax.training.start import plan
 from semseg_jax.training.workdir import Workdir
@@ -29,7 +28,7 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
-        config, data, record = plan(config, workdir, entry.reads_unlabeled)
+        config, data, record = plan(config, workdir, entry.reads_unlabeled, entry.paths)
         workdir.store(config, record)
         if workdir.results.exists():
             say(f"The run in {workdir.path} is already finished.")
@@ -47,8 +46,8 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
 
 def check(arguments: Namespace, overrides: list[str]) -> int:
     config, _ = load_config(arguments.config, overrides)
-    with_unlabeled = METHODS[config["method"]["name"]].reads_unlabeled
-    reports.show_dataset(plan(config, arguments.workdir and Workdir(arguments.workdir), with_unlabeled).dataset)
+    workdir, entry = arguments.workdir and Workdir(arguments.workdir), METHODS[config["method"]["name"]]
+    reports.show_dataset(plan(config, workdir, entry.reads_unlabeled, entry.paths).dataset)
     return 0
 
 
@@ -59,10 +58,10 @@ def evaluate(arguments: Namespace, overrides: list[str]) -> int:
     )
     model = _model(arguments)
     if arguments.images:
-        examples, split = _given_examples(arguments, model), str(arguments.images)
+        scores = score(model, _given_examples(arguments, model), str(arguments.images))
     else:
-        examples, split = _own_examples(Workdir(arguments.workdir))
-    scores = score(model, examples, split)
+        data = _own_data(Workdir(arguments.workdir))
+        scores = score(model, data[data.final_split], data.final_split, data.domain(data.final_split))
     reports.show_scores(scores)
     if arguments.output:
         write_json(arguments.output, scores)
@@ -92,19 +91,13 @@ def _given_examples(arguments: Namespace, model: Model) -> list[Example]:
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
     summaries = survey.summarize_all(examples)
     survey.class_pixels(summaries, model.classes)
-    require(
-        {value for summary in summaries for value in summary.values} != {0, IGNORE} or IGNORE in model.classes.values,
-        f"The masks in {arguments.masks} hold only 0 and 255, and this model ignores 255. "
-        f"Save them in the values that it was trained on: {some(model.classes.values, 24)}.",
-    )
+    survey.check_not_binary(summaries, model.classes, f"the masks in {arguments.masks}")
     return examples
 
 
-def _own_examples(workdir: Workdir) -> tuple[list[Example], str]:
+def _own_data(workdir: Workdir) -> dataset.Dataset:
     try:
         config, record = workdir.stored()
-        settings = from_section(DataSettings, config["data"])
-        data = dataset.reopen(settings, open_source(settings), record, ["val", "test"])
+        return dataset.reopen(Domains.of(config).open(), record, SCORED)
     except UserError as error:
         raise UserError(f"The run's own split cannot be read, so give --images and --masks. ({error})") from error
-    return data[data.final_split], data.final_split

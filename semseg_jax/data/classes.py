@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class Classes:
     values: tuple[int, ...]  # each class's value in mask files
     ignore: tuple[int, ...] = (IGNORE,)
     grey: bool = False  # whether masks are written as grey levels, without a palette
+    means: tuple[tuple[str, ...], ...] = ()  # sets of names, each of which gets an mIoU of its own
 
     def __post_init__(self) -> None:
         require(
@@ -41,8 +43,9 @@ class Classes:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Classes":
-        colors = tuple(map(tuple, content["colors"]))
-        return cls(tuple(content["names"]), colors, tuple(content["values"]), tuple(content["ignore"]), content["grey"])
+        flat = {key: tuple(content[key]) for key in ("names", "values", "ignore")}
+        colors, means = (tuple(map(tuple, content[key])) for key in ("colors", "means"))
+        return cls(colors=colors, means=means, grey=content["grey"], **flat)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -90,3 +93,15 @@ class Classes:
         palette = np.full((256, 3), voc_color(IGNORE), np.uint8)
         palette[: len(self)] = self.colors
         return palette.take(labels, axis=0)
+
+
+def check_same_names(named: Mapping[str, Sequence[str]], advice: str) -> None:
+    """Of two lists of classes, under the words for their owners. Letter case does not count."""
+    (first, these), (second, those) = named.items()
+    both = "".join(f"  {owner} has {len(names)}: {some(names, 24)}\n" for owner, names in named.items())
+    for number, (this, that) in enumerate(itertools.zip_longest(these, those, fillvalue=""), 1):
+        require(
+            this.casefold() == that.casefold(),
+            f"The classes of {first} and {second} disagree: number {number} is {this or 'missing'} in one and "
+            f"{that or 'missing'} in the other.\n{both}{advice}",
+        )

@@ -1,123 +1,111 @@
-"""The data of one run: which images play which role, checked, and recorded so that the run can resume."""
+"""The data of one run: its images by role and its classes, checked, and recorded so that the run can resume."""
 
 import dataclasses
-import hashlib
-import math
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from semseg_jax.console import warn
 from semseg_jax.data import lists, survey
-from semseg_jax.data.classes import Classes
-from semseg_jax.data.examples import Example, Source, without_copies
+from semseg_jax.data.classes import Classes, check_same_names
+from semseg_jax.data.domains import TARGET, Domains, speaking_of_target
+from semseg_jax.data.examples import Example, Source, WithOwnClasses
 from semseg_jax.data.inference import infer_classes
+from semseg_jax.data.roles import SCORED, Roles, assign_roles
 from semseg_jax.data.settings import DataSettings
-from semseg_jax.data.sources import open_source
 from semseg_jax.errors import require, some
 
-Roles = dict[str, dict[str, Example]]  # labeled, unlabeled, val or test -> key -> example
+Summaries = list[survey.MaskSummary]
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     roles: Roles
-    classes: Classes
+    classes: Classes  # the model's, so the target's if there is one
+    source_classes: Classes | None  # if there is a target: the same classes, in the labelled masks' values
     class_pixels: tuple[int, ...]  # over the labelled images
     ignored_pixels: int
 
     def __getitem__(self, role: str) -> list[Example]:
-        return list(self.roles[role].values())
+        own = self.source_classes
+        return [WithOwnClasses(e, own) if own and not k.startswith(TARGET) else e for k, e in self.roles[role].items()]
 
     @property
     def final_split(self) -> str:
-        return "test" if self.roles["test"] else "val"
+        return next(role for role in SCORED if self.roles[role])
+
+    def domain(self, role: str) -> str | None:
+        """Where the role's images are from, if the run has two domains."""
+        if self.source_classes is None:
+            return None
+        return "target" if all(key.startswith(TARGET) for key in self.roles[role]) else "source"
 
     def to_json(self) -> dict[str, Any]:
         files = {
             role: {key: example.fingerprint(role != "unlabeled") for key, example in examples.items()}
             for role, examples in self.roles.items()
         }
-        pixels = {"class_pixels": self.class_pixels, "ignored_pixels": self.ignored_pixels}
-        return {"classes": dataclasses.asdict(self.classes), **pixels, "files": files}
+        return {
+            "classes": dataclasses.asdict(self.classes),
+            "source_classes": dataclasses.asdict(self.source_classes) if self.source_classes else None,
+            "class_pixels": self.class_pixels,
+            "ignored_pixels": self.ignored_pixels,
+            "files": files,
+        }
 
 
-def prepare(settings: DataSettings, seed: int, with_unlabeled: bool) -> Dataset:
-    """Reads every file that the run will use. Without `with_unlabeled`, no unlabelled image is opened."""
-    source = open_source(settings)
-    roles = assign_roles(source, settings, seed, with_unlabeled)
-    if settings.eval_split == "test" and not roles["test"]:
-        warn(f"{settings.name} has no labelled test split, so the final score is on val.")
+def prepare(domains: Domains, seed: int, with_unlabeled: bool) -> Dataset:
+    """Reads every file that the run will use. Without `with_unlabeled`, no unlabelled image is decoded."""
+    source = domains.open()
+    roles = assign_roles(source, domains, seed, with_unlabeled)
+    if source.classes and source.target:  # Known without the masks, so a disagreement need not wait for them.
+        _target_classes(source.target, domains, _classes(source, domains.data, []), [])
+    scored = {key: example for role in SCORED for key, example in roles[role].items()}
     labeled = survey.summarize_all(list(roles["labeled"].values()))
-    scored = survey.summarize_all([*roles["val"].values(), *roles["test"].values()])
-    classes = _classes(source, settings, labeled + scored)
-    pixels = survey.class_pixels(labeled, classes)
-    for role, counts in (("labelled", pixels), ("validation", survey.class_pixels(scored, classes))):
-        require(any(counts), f"Every pixel of the {role} masks is ignored. Check the masks and data.ignore.")
+    own, others = (
+        survey.summarize_all([example for key, example in scored.items() if key.startswith(TARGET) == of_target])
+        for of_target in (False, True)
+    )
+    source_classes = classes = _classes(source, domains.data, labeled + own)
+    if source.target:
+        classes = _target_classes(source.target, domains, source_classes, others)
+    pixels = _counted("labelled", labeled, source_classes)
+    if own:
+        _counted("validation", own, source_classes)
+    if others:
+        with speaking_of_target():
+            _counted("target's", others, classes)
     survey.check_images(list(roles["unlabeled"].values()))
-    return Dataset(roles, classes, pixels, sum(int(summary.pixels.sum()) for summary in labeled) - sum(pixels))
+    ignored = sum(int(summary.pixels.sum()) for summary in labeled) - sum(pixels)
+    dataset = Dataset(roles, classes, source_classes if source.target else None, pixels, ignored)
+    _warn_of_another_split(dataset, domains.deployed, bool((source.target or source).test))
+    return dataset
 
 
-def reopen(settings: DataSettings, source: Source, stored: Mapping[str, Any], needed: Iterable[str]) -> Dataset:
+def reopen(source: Source, stored: Mapping[str, Any], needed: Iterable[str]) -> Dataset:
     """The data set that `to_json` recorded. The files of the `needed` roles must all be there, unchanged."""
-    present = source.keyed("train", "val", "test", "extra")
+    present = source.everything()
     roles: Roles = {role: {} for role in stored["files"]}
     for role in needed:
         files = stored["files"][role]
         changed = [k for k in files if k not in present or present[k].fingerprint(role != "unlabeled") != files[k]]
         require(
             not changed,
-            f"These {role} images of {settings.name}, or their masks, have changed or gone since the run began: "
-            f"{some([key.partition('/')[2] for key in changed])}. Put them back, or train in another --workdir.",
+            f"These {role} images, or their masks, have changed or gone since the run began: "
+            f"{some([key.removeprefix(TARGET).partition('/')[2] for key in changed])}. "
+            "Put them back, or train in another --workdir.",
         )
         roles[role] = {key: present[key] for key in files}
-    return Dataset(roles, Classes.from_json(stored["classes"]), tuple(stored["class_pixels"]), stored["ignored_pixels"])
+    classes, source_classes = (stored[key] and Classes.from_json(stored[key]) for key in ("classes", "source_classes"))
+    return Dataset(roles, classes, source_classes, tuple(stored["class_pixels"]), stored["ignored_pixels"])
 
 
-def assign_roles(source: Source, settings: DataSettings, seed: int, with_unlabeled: bool) -> Roles:
-    train = source.keyed("train")
-    masked = {key: example for key, example in train.items() if example.has_mask}
-    listed = set()
-    if settings.labeled_list:
-        names = lists.select(Path(settings.labeled_list), "data.labeled_list", [e.name for e in masked.values()])
-        listed = {key for key, example in masked.items() if example.name in names}
-    val = source.keyed("val") or _held_out(masked, settings.val_fraction, listed)
-
-    def unseen(examples: dict[str, Example]) -> dict[str, Example]:
-        """A published split stays as it is. A user's folders often hold a photo twice."""
-        examples = {key: example for key, example in examples.items() if key not in val}
-        return without_copies(examples, val.values()) if settings.name == "folder" else examples
-
-    candidates = list(unseen(masked))
-    # The tolerance keeps 0.29 x 100 from being rounded down to 28.
-    count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
-    chosen = listed.intersection(candidates) if listed else set(_shuffled(candidates, seed)[:count])
-    require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
-    unlabeled = {}
-    if with_unlabeled:
-        unlabeled = unseen({key: example for key, example in train.items() if key not in chosen})
-        unlabeled |= without_copies(source.keyed("extra"), source.train + source.val + source.test)
-    return {
-        "labeled": {key: example for key, example in masked.items() if key in chosen},
-        "unlabeled": unlabeled,
-        "val": val,
-        "test": source.keyed("test") if settings.eval_split == "test" else {},
-    }
+def _counted(kind: str, summaries: Summaries, classes: Classes) -> tuple[int, ...]:
+    pixels = survey.class_pixels(summaries, classes)
+    require(any(pixels), f"Every pixel of the {kind} masks is ignored. Check the masks and data.ignore.")
+    return pixels
 
 
-def _held_out(masked: dict[str, Example], fraction: float, listed: set[str]) -> dict[str, Example]:
-    """Does not follow the run's seed, so runs on one folder are scored alike. Spares `listed` images if it can."""
-    require(len(masked) > 1, "At least two images need masks: one to train on and one to score. Add masks.")
-    count = min(max(round(fraction * len(masked)), 1), len(masked) - 1)
-    return {key: masked[key] for key in sorted(_shuffled(masked.keys() - listed or masked, "val")[:count])}
-
-
-def _shuffled(keys: Iterable[str], seed: object) -> list[str]:
-    """Ordered by a hash: the same on every machine, and a smaller share is part of a larger one."""
-    return sorted(keys, key=lambda key: hashlib.sha256(f"{seed} {key}".encode(errors="surrogateescape")).digest())
-
-
-def _classes(source: Source, settings: DataSettings, summaries: list[survey.MaskSummary]) -> Classes:
+def _classes(source: Source, settings: DataSettings, summaries: Summaries) -> Classes:
     names = lists.class_names(settings.classes) if settings.classes else ()
     if source.classes is None:
         return infer_classes(summaries, names, settings.ignore)
@@ -127,3 +115,30 @@ def _classes(source: Source, settings: DataSettings, summaries: list[survey.Mask
         f"data.classes names {len(names)} classes, but {settings.name} has {len(classes)}. Leave data.classes out.",
     )
     return dataclasses.replace(classes, names=names or classes.names)
+
+
+def _target_classes(target: Source, domains: Domains, of_source: Classes, summaries: Summaries) -> Classes:
+    """Unless the target has classes of its own, its masks are read as the source's are."""
+    settings = domains.deployed
+    with speaking_of_target():
+        if target.classes and (settings.classes or settings.name != domains.data.name):
+            classes = _classes(target, settings, [])
+        elif settings.classes and summaries:
+            classes = _classes(target, settings, summaries)
+        else:
+            classes = of_source.ignoring(settings.ignore)
+            survey.check_not_binary(summaries, classes, "the target's masks", ", or name them in data.classes")
+        names = lists.class_names(settings.classes) if settings.classes else classes.names
+    check_same_names(
+        {"the source": of_source.names, "the target": names},
+        "Both need the same classes in the same order: see data.classes and target.classes, and each one's ignore.",
+    )
+    return dataclasses.replace(classes, names=of_source.names, means=of_source.means)
+
+
+def _warn_of_another_split(dataset: Dataset, settings: DataSettings, has_test: bool) -> None:
+    if dataset.domain(dataset.final_split) == "source":
+        fix = "set data.eval_split=test" if has_test else "give a few of its images masks, in target.masks"
+        warn(f"the final score is on the source's val, and says nothing of the target. To score that, {fix}.")
+    elif dataset.final_split != settings.eval_split:
+        warn(f"{settings.name} has no {settings.eval_split} masks, so the final score is on val.")

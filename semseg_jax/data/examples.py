@@ -38,6 +38,10 @@ class Example(abc.ABC):
     def mask(self) -> tuple[np.ndarray, list[int]]:
         """The data set's own values [H, W], and the palette that came with them, if any."""
 
+    def labels(self, classes: Classes) -> np.ndarray:
+        """The mask as class indices."""
+        return classes.encode(self.mask()[0], self.describe_mask())
+
     def size(self) -> images.Size:
         height, width, _ = self.image().shape
         return height, width
@@ -78,6 +82,22 @@ class FileExample(Example):
         return str(self.mask_path)
 
 
+class WithOwnClasses(Example):
+    """An example whose mask gives the classes other values than the model does."""
+
+    def __init__(self, example: Example, classes: Classes) -> None:
+        self.name, self._example, self._classes = example.name, example, classes
+
+    def image(self, long_side: int = 0) -> np.ndarray:
+        return self._example.image(long_side)
+
+    def mask(self) -> tuple[np.ndarray, list[int]]:
+        return self._example.mask()
+
+    def labels(self, classes: Classes) -> np.ndarray:
+        return self._example.labels(self._classes)
+
+
 @dataclasses.dataclass(frozen=True)
 class Source:
     """A data set as it lies on disk. Training images without a mask are unlabelled."""
@@ -87,13 +107,18 @@ class Source:
     test: list[Example] = dataclasses.field(default_factory=list)
     extra: list[Example] = dataclasses.field(default_factory=list)  # unlabelled, and never in a split list
     classes: Classes | None = None  # None where they are to be read off the masks
+    target: "Source | None" = None  # the second domain
+    prefix: str = ""  # of the keys
 
     def keyed(self, *groups: str) -> dict[str, Example]:
-        return {f"{group}/{example.name}": example for group in groups for example in getattr(self, group)}
+        return {f"{self.prefix}{group}/{e.name}": e for group in groups for e in getattr(self, group)}
+
+    def everything(self) -> dict[str, Example]:
+        return self.keyed("train", "val", "test", "extra") | (self.target.everything() if self.target else {})
 
 
 def without_copies(examples: dict[str, Example], others: Iterable[Example]) -> dict[str, Example]:
-    """Leaves out each image file that has the same bytes as one of `others`. Only files of equal size are opened."""
+    """Leaves out `others`, and each image file with the bytes of one of them. Only files of equal size are opened."""
 
     @functools.cache
     def digest(path: Path) -> bytes:
@@ -103,14 +128,16 @@ def without_copies(examples: dict[str, Example], others: Iterable[Example]) -> d
     def digests(size: int) -> set[bytes]:
         return set(map(digest, by_size[size]))
 
-    def is_copy(path: Path) -> bool:
-        return (size := path.stat().st_size) in by_size and digest(path) in digests(size)
+    def is_copy(example: Example) -> bool:
+        if example in same or not isinstance(example, FileExample):
+            return example in same
+        return (size := example.image_path.stat().st_size) in by_size and digest(example.image_path) in digests(size)
 
-    by_size = collections.defaultdict(list)
-    for other in others if examples else ():
+    same, by_size = set(others if examples else ()), collections.defaultdict(list)
+    for other in same:
         if isinstance(other, FileExample):
             by_size[other.image_path.stat().st_size].append(other.image_path)
-    return {key: e for key, e in examples.items() if not (isinstance(e, FileExample) and is_copy(e.image_path))}
+    return {key: example for key, example in examples.items() if not is_copy(example)}
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

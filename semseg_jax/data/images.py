@@ -88,6 +88,12 @@ def read_size(path: Path) -> Size:
         return size
 
 
+def header_size(path: Path) -> Size:
+    """Decodes nothing, so it is for files that no EXIF tag turns."""
+    with _opened(path) as image:
+        return image.height, image.width
+
+
 def read_image(path: Path, long_side: int = 0) -> np.ndarray:
     """RGB uint8 [H, W, 3], turned as its EXIF tag says, and resized to `long_side` unless that is 0."""
     with _opened(path) as image:

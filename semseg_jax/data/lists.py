@@ -69,7 +69,7 @@ class _Index:
         return []
 
 
-def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
+def select(path: Path, key: str, names: Sequence[str], kind: str = "images") -> set[str]:
     """Those of `names` that the file lists, as bare names or paths. A mask after the image is passed over."""
     index, selected, unknown = _Index(names), set(), []
     for number, line in read_lines(path, key):
@@ -83,7 +83,7 @@ def select(path: Path, key: str, names: Sequence[str]) -> set[str]:
             unknown.append(f"line {number} ({line[:80]})")
     require(
         not unknown,
-        f"{key}: {path} names images that are not among the {len(names)} training images with masks: "
+        f"{key}: {path} names images that are not among the {len(names)} {kind}: "
         f"{some(unknown, 3)}. Remove these lines, or check that the list is for this data set.",
     )
     return selected

@@ -5,7 +5,10 @@ import dataclasses
 from semseg_jax.errors import require
 
 # Keys that say where files are. A run can resume after its files have moved.
-PATH_KEYS = ("root", "images", "masks", "unlabeled", "val_images", "val_masks", "labeled_list")
+PATH_KEYS = (
+    *("root", "images", "masks", "unlabeled", "val_images", "val_masks"),
+    *("labeled_list", "train_list", "val_list", "test_list"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +18,9 @@ class DataSettings:
     eval_split: str = "val"
     labeled_fraction: float = 1.0
     labeled_list: str = ""
+    train_list: str = ""
+    val_list: str = ""
+    test_list: str = ""
     classes: str = ""
     ignore: tuple[int, ...] = ()
 
@@ -31,12 +37,12 @@ class DataSettings:
     val_fraction: float = 0.2  # held out where the data has no validation set
 
     sbd: str = "labeled"  # voc
-    look: str = "day"  # scenes
+    look: str = ""  # scenes and camvid
     image_feature: str = "image"  # tfds
     mask_feature: str = "segmentation_mask"
 
     def __post_init__(self) -> None:
-        require(self.eval_split in ("val", "test"), "data.eval_split must be val or test.")
+        require(self.eval_split in ("val", "test", "withheld"), "data.eval_split must be val, test or withheld.")
         require(0 < self.labeled_fraction <= 1, "data.labeled_fraction must be above 0 and at most 1, such as 0.125.")
         require(0 < self.val_fraction < 1, "data.val_fraction must be between 0 and 1.")
         require(self.long_side == 0 or 16 <= self.long_side <= 8192, "data.long_side must be 0, or from 16 to 8192.")

@@ -23,11 +23,8 @@ class Store:
     examples: Sequence[Example]
     long_side: int
 
-    def fill(self, fingerprint: str, compute: Callable[[np.ndarray, int], Fields]) -> None:
-        """Calls `compute(image, index)` for each file that is not yet whole.
-
-        `fingerprint` stands for all that the fields depend on. Files made under another one are deleted first.
-        """
+    def claim(self, fingerprint: str) -> None:
+        """`fingerprint` stands for all that the fields depend on. Files made under another one are deleted."""
         mark = self.folder / "fingerprint"
         if not (mark.exists() and mark.read_text() == fingerprint):
             with contextlib.suppress(FileNotFoundError):
@@ -36,25 +33,40 @@ class Store:
                 partial.write_text(fingerprint)
         for leftover in self.folder.glob(".partial-*"):  # from a process that was killed
             leftover.unlink()
+
+    def fill(self, compute: Callable[[np.ndarray, int], Fields]) -> None:
+        """Calls `compute(image, index)` for each file that is not yet whole."""
         missing = [index for index in range(len(self.examples)) if not zipfile.is_zipfile(self.path(index))]
         images = read_ahead(lambda index: self.examples[index].image(self.long_side), missing)
-        computed = ((index, compute(image, index)) for index, image in zip(missing, images, strict=True))
-        for _ in track(read_ahead(lambda item: self._write(*item), computed), "Labelling", len(missing)):
+        computed = ((self.path(index), compute(image, index)) for index, image in zip(missing, images, strict=True))
+        for _ in track(read_ahead(lambda item: _write(*item), computed), "Labelling", len(missing)):
             pass
+
+    def shared(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """An array that all the images' fields are made from. It is computed once, and goes when they do."""
+        path = self.folder / f"{name}.npz"
+        if not zipfile.is_zipfile(path):
+            _write(path, {name: compute()})
+        return _read(path)[name]
 
     def path(self, index: int) -> Path:
         return self.folder / f"{index:06d}.npz"
 
     def read(self, index: int) -> Fields:
-        try:
-            with np.load(self.path(index)) as file:
-                return dict(file)
-        except Exception as error:  # Damage shows in the archive, the compression or the header, each in its own way.
-            raise UserError(f"{self.path(index)} is damaged. Delete it and repeat the command.") from error
+        return _read(self.path(index))
 
     def read_with_image(self, index: int) -> Fields:
         return {"image": self.examples[index].image(self.long_side), **self.read(index)}
 
-    def _write(self, index: int, fields: Mapping[str, Any]) -> None:
-        with atomic(self.path(index)) as partial:
-            np.savez_compressed(partial, **fields)
+
+def _read(path: Path) -> Fields:
+    try:
+        with np.load(path) as file:
+            return dict(file)
+    except Exception as error:  # Damage shows in the archive, the compression or the header, each in its own way.
+        raise UserError(f"{path} is damaged. Delete it and repeat the command.") from error
+
+
+def _write(path: Path, fields: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
+        np.savez_compressed(partial, **fields)

@@ -9,7 +9,7 @@ import numpy as np
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.crops import Fields, random_crop
 from semseg_jax.data.examples import THREADS, Example
-from semseg_jax.data.images import resize_labels
+from semseg_jax.data.images import resize_image, resize_labels
 from semseg_jax.data.settings import DataSettings
 
 CACHE_BYTES = 512 << 20  # of decoded examples, per stream
@@ -20,23 +20,33 @@ PREFETCH_PIXELS = 1 << 29  # in the batches that are made ahead, one a thread: a
 class Stream:
     size: int
     read: Callable[[int], Fields]  # all of an example's per-pixel fields, at the working size
+    settings: DataSettings  # of the crops
+
+    def with_images(self, examples: Sequence[Example]) -> "Stream":
+        """Each image gives way to that of the example at its index, at its own size."""
+
+        def read(index: int) -> Fields:
+            fields = self.read(index)
+            height, width, _ = fields["image"].shape
+            return fields | {"image": resize_image(examples[index].image(), (height, width))}
+
+        return dataclasses.replace(self, read=read)
 
 
 def labeled_fields(example: Example, long_side: int, classes: Classes) -> Fields:
-    image, mask = example.image(long_side), example.mask()[0]
-    label = classes.encode(resize_labels(mask, (image.shape[0], image.shape[1])), example.describe_mask())
-    return {"image": image, "label": label}
+    image = example.image(long_side)
+    return {"image": image, "label": resize_labels(example.labels(classes), (image.shape[0], image.shape[1]))}
 
 
 def batches(
-    streams: Mapping[str, Stream], seeds: Mapping[str, int], settings: DataSettings, batch_size: int, steps: range
+    streams: Mapping[str, Stream], seeds: Mapping[str, int], batch_size: int, steps: range
 ) -> Generator[dict[str, Fields], None, None]:
     """One batch of every stream for each of `steps`. Nothing before the first of them is read."""
     import grain
 
     def batched(stream: Stream, seed: int) -> grain.MapDataset[Fields]:
         def example(index: int, rng: np.random.Generator) -> Fields:
-            return random_crop(read(index), settings, rng)
+            return random_crop(read(index), stream.settings, rng)
 
         read = _cached(stream)
         order = grain.MapDataset.range(stream.size).seed(seed).shuffle().repeat()
@@ -44,7 +54,8 @@ def batches(
 
     datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
     joined = grain.MapDataset.source(steps).map(lambda step: {name: data[step] for name, data in datasets.items()})
-    ahead = max(min(PREFETCH_PIXELS // (len(streams) * batch_size * math.prod(settings.crop_size)), THREADS), 2)
+    pixels = batch_size * sum(math.prod(stream.settings.crop_size) for stream in streams.values())
+    ahead = max(min(PREFETCH_PIXELS // pixels, THREADS), 2)
     iterator = iter(joined.to_iter_dataset(grain.ReadOptions(ahead, prefetch_buffer_size=ahead)))
     try:
         yield from iterator

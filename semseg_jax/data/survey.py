@@ -8,7 +8,8 @@ import numpy as np
 from semseg_jax.console import track
 from semseg_jax.data.classes import Classes, Color
 from semseg_jax.data.examples import Example, read_ahead
-from semseg_jax.errors import require
+from semseg_jax.errors import require, some
+from semseg_jax.state import IGNORE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +47,12 @@ def class_pixels(summaries: Sequence[MaskSummary], classes: Classes) -> tuple[in
     for summary in summaries:
         np.add.at(totals, classes.encode(summary.values, summary.origin), summary.pixels)
     return tuple(totals[: len(classes)].tolist())
+
+
+def check_not_binary(summaries: Sequence[MaskSummary], classes: Classes, masks: str, other_way: str = "") -> None:
+    """Masks of 0 and 255 would pass for those of a model that ignores 255, and lose all their objects."""
+    require(
+        {value for summary in summaries for value in summary.values} != {0, IGNORE} or IGNORE in classes.values,
+        f"Only 0 and 255 occur in {masks}, and the model ignores 255. "
+        f"Save them in the values of its labelled masks ({some(classes.values, 24)}){other_way}.",
+    )

@@ -1,11 +1,23 @@
 """Pictures for people: overlays, and sheets that set predictions beside the truth."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import cv2
 import numpy as np
 
 from semseg_jax.data.classes import Classes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+ROWS = 4
+
+
+def a_few(items: Sequence[T]) -> Sequence[T]:
+    """As many as a sheet has rows, from all along `items`."""
+    return items[:: max(len(items) // ROWS, 1)][:ROWS]
 
 
 def overlay(image: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray:
@@ -14,7 +26,6 @@ def overlay(image: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarr
 
 def sheet(rows: Sequence[Mapping[str, np.ndarray]], classes: Classes) -> np.ndarray:
     """An RGB picture with a titled column per key: images [H, W, 3], uint8 labels, or float maps from 0 to 1."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
@@ -38,6 +49,27 @@ def sheet(rows: Sequence[Mapping[str, np.ndarray]], classes: Classes) -> np.ndar
     legend = figure.legend(patches, names, loc="outside lower center", ncols=legend_columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
+    return _pixels(figure)
+
+
+def heat_maps(maps: Mapping[str, np.ndarray]) -> np.ndarray:
+    """An RGB picture of titled maps [H, W], each from 0 to its own highest value."""
+    from matplotlib.figure import Figure
+
+    columns = min(len(maps), 4 if len(maps) <= 24 else 10)
+    rows = -(-len(maps) // columns)
+    figure = Figure((3 * columns, 1.85 * rows), dpi=100, layout="constrained")
+    for index, (title, values) in enumerate(maps.items(), 1):
+        axis = figure.add_subplot(rows, columns, index)
+        axis.imshow(values, vmin=0, vmax=values.max() or 1, cmap="magma")
+        axis.set_title(title, parse_math=False, fontsize=10)
+        axis.set_axis_off()
+    return _pixels(figure)
+
+
+def _pixels(figure: "Figure") -> np.ndarray:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]

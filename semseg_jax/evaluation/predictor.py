@@ -66,32 +66,35 @@ class Predictor:
     def predict(self, image: np.ndarray) -> np.ndarray:
         """RGB uint8 [H, W, 3] -> class indices, uint8 [H, W]."""
         size = image.shape[0], image.shape[1]
-        working = resize_image(image, working_size(size, self.long_side))
+        # Scales above 1 get the image's own detail, where it has more than the working size holds.
+        zoom = max(min(max(self.settings.scales), max(size) / self.long_side), 1) if self.long_side else 1
+        working = resize_image(image, working_size(size, round(zoom * self.long_side)))
         if working.shape == image.shape:
-            return np.concatenate([_best_class(band, band.shape[1:]) for band in self._bands(working)])
-        return _best_class(np.concatenate(list(self._bands(working)), axis=1), size)
+            return np.concatenate([_best_class(band, band.shape[1:]) for band in self._bands(working, zoom)])
+        return _best_class(np.concatenate(list(self._bands(working, zoom)), axis=1), size)
 
-    def _bands(self, image: np.ndarray) -> Iterator[np.ndarray]:
+    def _bands(self, image: np.ndarray, zoom: float) -> Iterator[np.ndarray]:
         """Class scores [C, rows, W], from top to bottom. Only one row of tiles is held at a time."""
-        height, width = (min(side, self.settings.tile) for side in image.shape[:2])
+        height, width = (min(side, round(zoom * self.settings.tile)) for side in image.shape[:2])
         if (height, width) == image.shape[:2]:
-            yield self._averaged(image)
+            yield self._averaged(image, zoom)
             return
         tops, lefts = tile_starts(image.shape[0], height), tile_starts(image.shape[1], width)
         fade = np.outer(_fade(height), _fade(width))
         band = np.zeros((self.segmenter.head.classes, height, image.shape[1]), np.float32)
         for top, next_top in zip(tops, [*tops[1:], image.shape[0]], strict=True):
             for left in lefts:
-                band[:, :, left : left + width] += fade * self._averaged(image[top : top + height, left : left + width])
+                tile = image[top : top + height, left : left + width]
+                band[:, :, left : left + width] += fade * self._averaged(tile, zoom)
             done = next_top - top
             yield band[:, :done].copy()
             band[:, : height - done] = band[:, done:]
             band[:, height - done :] = 0
 
-    def _averaged(self, tile: np.ndarray) -> np.ndarray:
+    def _averaged(self, tile: np.ndarray, zoom: float) -> np.ndarray:
         """Class probabilities [C, h, w], summed over scales and flips."""
         size = tile.shape[0], tile.shape[1]
-        return functools.reduce(np.add, (self._at_scale(tile, size, scale) for scale in self.settings.scales))
+        return functools.reduce(np.add, (self._at_scale(tile, size, scale / zoom) for scale in self.settings.scales))
 
     def _at_scale(self, tile: np.ndarray, size: Size, scale: float) -> np.ndarray:
         height, width = scaled_size(size, scale)

@@ -19,25 +19,33 @@ def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.nda
     return np.bincount(pairs.ravel(), minlength=256 * classes).reshape(256, classes)[:classes].astype(np.int64)
 
 
-def summarize(matrix: np.ndarray, names: Sequence[str]) -> Scores:
+def summarize(matrix: np.ndarray, names: Sequence[str], means: Sequence[Sequence[str]] = ()) -> Scores:
     """In percent. A class that is neither present nor predicted has no IoU and stays out of the mean."""
     require(matrix.any(), "Every pixel of these masks is ignored, so there is nothing to score. Check the masks.")
     correct = np.diag(matrix)
     union = matrix.sum(0) + matrix.sum(1) - correct
     ious = [float(100 * hits / total) if total else None for hits, total in zip(correct, union, strict=True)]
+    per_class = dict(zip(names, ious, strict=True))
+
+    def mean(over: Sequence[str]) -> float | None:
+        known = [iou for name in over if (iou := per_class[name]) is not None]
+        return float(np.mean(known)) if known else None
+
     return {
-        "miou": float(np.mean([iou for iou in ious if iou is not None])),
+        "miou": mean(names),
+        **{f"miou_{len(over)}": mean(over) for over in means if {*over} <= {*names}},
         "pixel_accuracy": float(100 * correct.sum() / matrix.sum()),
-        "per_class_iou": dict(zip(names, ious, strict=True)),
+        "per_class_iou": per_class,
     }
 
 
-def score(model: Model, examples: Sequence[Example], split: str) -> Scores:
+def score(model: Model, examples: Sequence[Example], split: str, domain: str | None = None) -> Scores:
     def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
-        return example.image(), model.classes.encode(example.mask()[0], example.describe_mask())
+        return example.image(), example.labels(model.classes)
 
     count = len(model.classes)
     matrix = np.zeros((count, count), np.int64)
     for image, truth in track(read_ahead(read, examples), f"Scoring {split}", len(examples)):
         matrix += confusion(truth, model.predict(image), count)
-    return {**summarize(matrix, model.class_names), "split": split, "images": len(examples)}
+    scores = {**summarize(matrix, model.class_names, model.classes.means), "split": split, "images": len(examples)}
+    return scores | ({"domain": domain} if domain else {})

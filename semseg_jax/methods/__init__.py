@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from semseg_jax.methods import adversarial, spns, supervised
+from semseg_jax.methods import adversarial, multilevel_adaptation, spns, supervised
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 class Entry(NamedTuple):
     method: type[supervised.Supervised]  # its fields with defaults are the config section of the same name
     recipe: Callable[["Run"], None]
+    paths: tuple[str, ...] = ()  # the keys of that section that name files
 
     @property
     def reads_unlabeled(self) -> bool:
@@ -22,4 +23,7 @@ METHODS = {
     "supervised": Entry(supervised.Supervised, supervised.recipe),
     "adversarial": Entry(adversarial.Adversarial, adversarial.recipe),
     "spns": Entry(spns.Spns, spns.recipe),
+    "multilevel_adaptation": Entry(
+        multilevel_adaptation.MultilevelAdaptation, multilevel_adaptation.recipe, paths=("restyled", "stage1_model")
+    ),
 }

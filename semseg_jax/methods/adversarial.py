@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from semseg_jax.console import warn
 from semseg_jax.errors import require
 from semseg_jax.methods.supervised import Supervised
-from semseg_jax.models.discriminator import SMALLEST_SIDE, Discriminator
+from semseg_jax.models.discriminator import Discriminator, check_crop
 from semseg_jax.ops.losses import binary_cross_entropy, cross_entropy, masked_mean
 from semseg_jax.ops.optimizers import Optimizer
 from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
@@ -119,10 +119,7 @@ class Adversarial(Supervised):
 
 
 def recipe(run: "Run") -> None:
-    require(
-        min(run.data.crop_size) >= SMALLEST_SIDE,
-        f"The discriminator needs a data.crop_size of at least {SMALLEST_SIDE} on each side.",
-    )
+    check_crop(*run.domains.crop_sizes)
     if not run.dataset["unlabeled"]:
         warn("there are no unlabelled images, so only the adversarial loss on the labelled ones is used.")
     run.finish(run.train("main", Adversarial.of(run, run.config["adversarial"])))

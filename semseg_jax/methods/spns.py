@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 
 from semseg_jax.console import warn
-from semseg_jax.data.streams import Stream
 from semseg_jax.errors import require
 from semseg_jax.evaluation.predictor import check_scales
 from semseg_jax.evaluation.uncertainty import Estimate, MonteCarlo
@@ -129,6 +128,10 @@ def recipe(run: "Run") -> None:
         "spns needs unlabelled images, and there are none. Lower data.labeled_fraction, give a folder of them in "
         "data.unlabeled, or use method.name=supervised.",
     )
+    require(
+        len(set(run.domains.crop_sizes)) == 1,
+        "spns joins both streams in one batch, so target.crop_size must equal data.crop_size.",
+    )
     method = Spns.of(run, run.config["spns"])
     if method.uncertainty and method.dropout > run.architecture.dropout:
         warn(
@@ -138,13 +141,13 @@ def recipe(run: "Run") -> None:
     model = run.train("teacher", Supervised.of(run, length=method.teacher_length))
     for number in range(1, method.rounds + 1):
         stage, labeler = f"labels{number}", method.monte_carlo.labeler(model.predictor, method.select)
-        depends_on = (model.digest(), [getattr(method, key) for key in SELECTION])
-        store = run.produce(stage, depends_on, labeler, ("label", "negatives"))
-        pseudo_labels.report(run, stage, store, labeler)
+        store = run.store(stage, (model.digest(), [getattr(method, key) for key in SELECTION]))
+        run.produce(store, labeler, ("label", "negatives"))
+        pseudo_labels.report(run, store, labeler)
         # Asked of the labels, not of the report, which must steer nothing. This stops at the first selected pixel.
         if all((store.read(index)["label"] == IGNORE).all() for index in range(len(store.examples))):
             _stop_without_labels(run, method, number)
-        model = run.train(f"student{number}", method, unlabeled=Stream(len(store.examples), store.read_with_image))
+        model = run.train(f"student{number}", method, unlabeled=run.stored_stream(store))
     run.finish(model)
 
 

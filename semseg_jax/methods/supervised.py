@@ -27,14 +27,17 @@ class Supervised:
     streams: ClassVar[tuple[str, ...]] = ("labeled",)
 
     @classmethod
-    def of(cls, run: "Run", section: dict[str, Any] | None = None, length: float = 1.0) -> Self:
-        """On the run's network, optimizer and loss, for `length` times its steps. `section` has its own settings."""
+    def of(cls, run: "Run", section: dict[str, Any] | None = None, length: float = 1.0, **optimizer: Any) -> Self:
+        """On the run's network, optimizer and loss, for `length` times its steps.
+
+        `section` has the method's own settings, and `optimizer` any that differ from the run's.
+        """
         steps = max(round(length * run.settings.steps), 1)
         return from_section(
             cls,
             section or {},
             segmenter=run.segmenter,
-            optimizer=from_section(Optimizer, run.config["optimizer"]).build(steps),
+            optimizer=from_section(Optimizer, run.config["optimizer"] | optimizer).build(steps),
             label_loss=from_section(LabelLoss, run.config["loss"], class_pixels=run.dataset.class_pixels),
             steps=steps,
         )

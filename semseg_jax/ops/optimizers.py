@@ -20,6 +20,7 @@ class Optimizer:
     weight_decay: float = 0.0
     schedule: str = "poly"
     warmup: float = 0.0  # a share of the stage
+    horizon: float = 1.0  # the rate would reach 0 at this multiple of the stage
     clip_norm: float = 0.0  # 0 is off
     freeze_norms: bool = False  # the scale and offset of the backbone's batch norms
 
@@ -28,12 +29,13 @@ class Optimizer:
         choose("optimizer.schedule", self.schedule, DECAYS)
         for key in ("momentum", "b2", "warmup"):
             require(0 <= getattr(self, key) < 1, f"optimizer.{key} must be at least 0 and under 1.")
+        require(self.horizon >= 1, "optimizer.horizon must be at least 1.")
         for key in ("learning_rate", "head_multiplier", "weight_decay", "clip_norm"):
             require(getattr(self, key) >= 0, f"optimizer.{key} must not be negative.")
 
     def rate(self, steps: int) -> optax.Schedule:
         warmup = int(self.warmup * steps)
-        decay = DECAYS[self.schedule](self.learning_rate, steps - warmup)
+        decay = DECAYS[self.schedule](self.learning_rate, round(self.horizon * steps) - warmup)
         if not warmup:
             return decay
         rise = optax.linear_schedule(self.learning_rate / warmup, self.learning_rate, warmup - 1)

@@ -23,24 +23,28 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 
-def report(run: "Run", stage: str, store: Store, labeler: Labeler) -> None:
+def report(run: "Run", store: Store, labeler: Labeler, **more: Any) -> None:
     """`labeler` gives `label`, and also each pixel's `top` class and its `confidence`. Figures are in percent."""
-    path = store.folder / "report.json"  # There, it goes when the labels do.
+    stage, path = store.folder.name, store.folder / "report.json"  # There, it goes when the labels do.
     if not path.exists():
-        everything, selected = _calibrations(run.dataset, store.long_side, labeler)
-        with atomic(run.workdir.path / "pictures" / f"{stage}_reliability.png") as partial:
-            plot_reliability({"all pixels": everything, "selected pixels": selected}, partial)
-        validation = {
-            "selected": _percent(selected.pixels, everything.pixels),
-            "ece_all": everything.ece(),
-            "ece_selected": selected.ece(),
-            "accuracy_all": everything.accuracy(),
-            "accuracy_selected": selected.accuracy(),
-            "accuracy_plain_threshold": everything.accuracy(selected.pixels),
-        }
-        write_json(path, {**_contents(store, run.dataset.classes), "validation": validation})
+        validation = None if run.dataset.domain("val") == "source" else _on_validation(run, store, labeler)
+        write_json(path, {**_contents(store, run.dataset.classes), "validation": validation, **more})
     run.reports[stage] = read_json(path)
     _show(stage, run.reports[stage])
+
+
+def _on_validation(run: "Run", store: Store, labeler: Labeler) -> Report:
+    everything, selected = _calibrations(run.dataset, store.long_side, labeler)
+    with atomic(run.workdir.path / "pictures" / f"{store.folder.name}_reliability.png") as partial:
+        plot_reliability({"all pixels": everything, "selected pixels": selected}, partial)
+    return {
+        "selected": _percent(selected.pixels, everything.pixels),
+        "ece_all": everything.ece(),
+        "ece_selected": selected.ece(),
+        "accuracy_all": everything.accuracy(),
+        "accuracy_selected": selected.accuracy(),
+        "accuracy_plain_threshold": everything.accuracy(selected.pixels),
+    }
 
 
 def _calibrations(dataset: Dataset, long_side: int, labeler: Labeler) -> tuple[Calibration, Calibration]:
@@ -78,8 +82,7 @@ def _withheld(example: Example, classes: Classes, like: np.ndarray) -> np.ndarra
     """A mask that cannot be read counts as absent: training does not need it, so it must not stop the run."""
     try:
         if example.has_mask:
-            mask = resize_labels(example.mask()[0], (like.shape[0], like.shape[1]))
-            return classes.encode(mask, example.describe_mask())
+            return resize_labels(example.labels(classes), (like.shape[0], like.shape[1]))
     except UserError as error:
         warn(f"a withheld mask is left out of the report: {error}")
     return np.full_like(like, IGNORE)
@@ -93,13 +96,14 @@ def _show(stage: str, report: Report) -> None:
     def shown(value: float | None) -> str:
         return "none" if value is None else f"{value:.2f}%"
 
-    on_val = {name: shown(value) for name, value in report["validation"].items()}
     right = "" if report["accuracy"] is None else f", and {shown(report['accuracy'])} of those match the withheld masks"
     say(f"{stage}: {shown(report['selected'])} of the pixels are selected{right}.")
     if 0 < report["selected"] < 5:
         warn(f"{stage} holds very few labels, yet they will weigh as much as the true ones. Loosen the thresholds.")
     say("  By class: " + ", ".join(f"{name} {shown(share)}" for name, share in report["selected_per_class"].items()))
-    say(
-        "  On val: ECE {ece_all} over all pixels and {ece_selected} over the selected. Their accuracy is "
-        "{accuracy_selected}; a plain threshold that keeps as many has {accuracy_plain_threshold}.".format(**on_val)
-    )
+    if report["validation"]:
+        on_val = {name: shown(value) for name, value in report["validation"].items()}
+        say(
+            "  On val: ECE {ece_all} over all pixels and {ece_selected} over the selected. Their accuracy is "
+            "{accuracy_selected}; a plain threshold that keeps as many has {accuracy_plain_threshold}.".format(**on_val)
+        )

@@ -1,6 +1,7 @@
 """What a recipe works with: it orders stages, and the run keeps each on disk by name."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -17,9 +18,10 @@ import semseg_jax
 from semseg_jax import devices
 from semseg_jax.console import say
 from semseg_jax.data import streams
+from semseg_jax.data.classes import check_same_names
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.dataset import Dataset
-from semseg_jax.data.settings import DataSettings
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError
@@ -47,40 +49,69 @@ class Run:
     def __init__(self, config: Mapping[str, Any], workdir: Workdir, dataset: Dataset) -> None:
         self.config, self.workdir, self.dataset = config, workdir, dataset
         self.settings = from_section(TrainSettings, config["train"])
-        self.data = from_section(DataSettings, config["data"])
+        self.domains = Domains.of(config)
         self.architecture = from_section(Architecture, config["model"])
         self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
         self.reports: dict[str, Any] = {}  # by stage, for results.json
         self._stages: dict[str, Scores] = {}
         self._produced = ""  # the fingerprint of the latest stored labels, which later stages learn from
 
-    def train(self, stage: str, method: Method, **own_streams: Stream) -> Model:
+    def train(self, stage: str, method: Method, batch_share: float = 1.0, **own_streams: Stream) -> Model:
         """Trains the stage, or goes on with it, or just reads it back. `own_streams` add to the data set's."""
-        record, folder = self._record(stage), self.workdir.path / "checkpoints" / stage
+        batch_size = devices.check_batch_size(self.settings.batch_size, batch_share)
+        folder = self.workdir.path / "checkpoints" / stage
         with contextlib.closing(Checkpoints(folder, self.settings, self._produced)) as checkpoints:
             state = self._starting_state(stage, method, checkpoints)
             if int(state.step) < method.steps:
-                record.unlink(missing_ok=True)
-                state = self._go_on(stage, method, state, checkpoints, self._streams() | own_streams)
-        model = self._model(state)
-        if not record.exists():
-            split = self.dataset.final_split
-            write_json(record, score(model, self.dataset[split], split))
-        self._stages[stage] = read_json(record)
-        return model
+                self._record(stage).unlink(missing_ok=True)
+                offered = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
+                state = self._go_on(stage, method, state, checkpoints, offered, batch_size)
+        return self._scored(stage, self._model(state))
 
-    def produce(self, stage: str, depends_on: object, labeler: Labeler, fields: Sequence[str]) -> Store:
-        """Stores these `fields` of `labeler`'s for each unlabelled image, anew if `depends_on` has changed."""
+    def adopt(self, stage: str, path: str, key: str) -> Model:
+        """A trained model in the place of a stage. It predicts, and is scored, as the run's own would be."""
+        try:
+            model = Model.load(path)
+        except UserError as error:
+            raise UserError(f"{key}: {error}") from error
+        advice = "Give a model that was trained on these classes, in this order."
+        check_same_names({key: model.class_names, "the data": self.dataset.classes.names}, advice)
+        self.depend_on(key, model.digest())
+        settings, long_side = from_section(PredictSettings, self.config["predict"]), self.domains.deployed.long_side
+        model = dataclasses.replace(model, classes=self.dataset.classes, settings=settings, long_side=long_side)
+        return self._scored(stage, model)
+
+    def depend_on(self, key: str, content: object) -> None:
+        """Refuses to go on if the files that the setting `key` names had other `content` at an earlier start."""
+        config, record = self.workdir.stored()
+        known, digest = record.get("contents", {}), _digest(content)
+        if known.get(key, digest) != digest:
+            self.workdir.refuse([f"the files of {key} have changed"])
+        self.workdir.store(config, {**record, "contents": {**known, key: digest}})
+
+    def store(self, stage: str, depends_on: object) -> Store:
+        """The place for a stage's fields of each unlabelled image. It is emptied if `depends_on` has changed."""
+        folder = self.workdir.path / "pseudo_labels" / stage
+        store = Store(folder, self.dataset["unlabeled"], self.domains.deployed.long_side)
+        self._produced = _digest((depends_on, self.seed(stage), list(self.dataset.roles["unlabeled"])))
+        store.claim(self._produced)
+        return store
+
+    def produce(self, store: Store, labeler: Labeler, fields: Sequence[str]) -> None:
+        """Stores these `fields` of `labeler`'s for each image that lacks them."""
 
         def compute(image: np.ndarray, index: int) -> Fields:
-            computed = labeler(image, self.seed(stage, str(index)))
+            computed = labeler(image, self.seed(store.folder.name, str(index)))
             return {name: computed[name] for name in fields}
 
-        store = Store(self.workdir.path / "pseudo_labels" / stage, self.dataset["unlabeled"], self.data.long_side)
-        inputs = (depends_on, self.seed(stage), list(self.dataset.roles["unlabeled"]))
-        self._produced = hashlib.sha256(repr(inputs).encode()).hexdigest()
-        store.fill(self._produced, compute)
-        return store
+        store.fill(compute)
+
+    def labeled_stream(self) -> Stream:
+        examples, data, classes = self.dataset["labeled"], self.domains.data, self.dataset.classes
+        return Stream(len(examples), lambda i: streams.labeled_fields(examples[i], data.long_side, classes), data)
+
+    def stored_stream(self, store: Store) -> Stream:
+        return Stream(len(store.examples), store.read_with_image, self.domains.deployed)
 
     def stop(self, advice: str, keys: Sequence[str]) -> NoReturn:
         """Ends a run that cannot go on as it is set. The next start may change `keys`, which no finished stage read."""
@@ -111,6 +142,15 @@ class Run:
     def _record(self, stage: str) -> Path:
         return self.workdir.path / "stages" / f"{stage}.json"
 
+    def _score(self, model: Model, split: str) -> Scores:
+        return score(model, self.dataset[split], split, self.dataset.domain(split))
+
+    def _scored(self, stage: str, model: Model) -> Model:
+        if not self._record(stage).exists():
+            write_json(self._record(stage), self._score(model, self.dataset.final_split))
+        self._stages[stage] = read_json(self._record(stage))
+        return model
+
     def _starting_state(self, stage: str, method: Method, checkpoints: Checkpoints) -> State:
         def initial(weights: str) -> State:
             variables = self.segmenter.initial_variables(jax.random.key(self.seed(stage, "segmenter")))
@@ -133,17 +173,25 @@ class Run:
         return placed
 
     def _go_on(
-        self, stage: str, method: Method, state: State, checkpoints: Checkpoints, offered: Mapping[str, Stream]
+        self,
+        stage: str,
+        method: Method,
+        state: State,
+        checkpoints: Checkpoints,
+        offered: Mapping[str, Stream],
+        batch_size: int,
     ) -> State:
-        start, previews = int(state.step), Previews(method, self.dataset, self.data.long_side)
+        start, previews = int(state.step), Previews(method, self.dataset, self.domains.deployed.long_side)
         used = {name: offered[name] for name in method.streams if offered[name].size}
         seeds = {name: self.seed(stage, "stream", name) for name in used}
-        batches = streams.batches(used, seeds, self.data, self.settings.batch_size, range(start, method.steps))
+        batches = streams.batches(used, seeds, batch_size, range(start, method.steps))
 
         def validate(state: State, step: int) -> dict[str, float]:
-            scores = score(self._model(state), self.dataset["val"], "val")
+            model = self._model(state)
+            plain = model.with_settings(scales=(1.0,), flip=False)  # Several scales would take many times as long.
+            scores = self._score(plain, "val")
             log.picture(step, previews.draw(state))
-            if step == method.steps and self.dataset.final_split == "val":
+            if step == method.steps and self.dataset.final_split == "val" and plain.settings == model.settings:
                 write_json(self._record(stage), scores)
             return {"val_miou": scores["miou"], "val_pixel_accuracy": scores["pixel_accuracy"]}
 
@@ -151,14 +199,9 @@ class Run:
         with contextlib.closing(Log(self.workdir.path, stage, start, method.steps)) as log, contextlib.closing(batches):
             return loop.train(method, state, batches, key, self.settings, checkpoints, log, validate)
 
-    def _streams(self) -> dict[str, Stream]:
-        labeled, unlabeled, long_side = self.dataset["labeled"], self.dataset["unlabeled"], self.data.long_side
-        return {
-            "labeled": Stream(
-                len(labeled), lambda i: streams.labeled_fields(labeled[i], long_side, self.dataset.classes)
-            ),
-            "unlabeled": Stream(len(unlabeled), lambda i: {"image": unlabeled[i].image(long_side)}),
-        }
+    def _unlabeled_stream(self) -> Stream:
+        examples, settings = self.dataset["unlabeled"], self.domains.deployed
+        return Stream(len(examples), lambda i: {"image": examples[i].image(settings.long_side)}, settings)
 
     def _model(self, state: State) -> Model:
         return Model(
@@ -166,6 +209,10 @@ class Run:
             self.dataset.classes,
             state.nets["segmenter"].variables,
             from_section(PredictSettings, self.config["predict"]),
-            self.data.long_side,
+            self.domains.deployed.long_side,
             self.settings.precision,
         )
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -1,37 +1,45 @@
 """From a requested config to a run's settings and data: new ones, or those that the work directory already holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
 
 from semseg_jax import devices
 from semseg_jax.console import warn
 from semseg_jax.data import dataset, lists
-from semseg_jax.data.settings import PATH_KEYS, DataSettings
-from semseg_jax.data.sources import open_source
-from semseg_jax.errors import require
+from semseg_jax.data.domains import Domains
+from semseg_jax.data.roles import assign_roles
+from semseg_jax.data.settings import PATH_KEYS
 from semseg_jax.models.pretrained import is_file_name
 from semseg_jax.models.segmenter import BACKBONES
-from semseg_jax.settings import flatten, from_section, nest
+from semseg_jax.settings import flatten, nest
 from semseg_jax.training.settings import FREE_KEYS
 from semseg_jax.training.workdir import Workdir
 
 Flat = dict[str, Any]
 
-PATHS = tuple(f"data.{key}" for key in PATH_KEYS)
+PATHS = tuple(f"{section}.{key}" for section in ("data", "target") for key in PATH_KEYS)
+LISTS = {  # and the role that each fills
+    "data.train_list": "labeled",
+    "target.train_list": "unlabeled",
+    **{f"{section}.{role}_list": role for section in ("data", "target") for role in ("val", "test")},
+}
 
 
-def _resolve(requested: Mapping[str, Any]) -> dict[str, Any]:
+def _resolve(requested: Mapping[str, Any], method_paths: Sequence[str]) -> dict[str, Any]:
     """Replaces each `auto`, and makes paths absolute, so that the config means the same from anywhere."""
     flat = flatten(requested)
     if flat["train.precision"] == "auto":
         flat["train.precision"] = devices.fastest_precision()
     if flat["model.weights"] == "auto":
         flat["model.weights"] = BACKBONES[flat["model.backbone"]].weights
-    maybe_files = {"model.weights": is_file_name, "data.classes": lists.is_class_file}
-    for key in (*PATHS, *(key for key, is_file in maybe_files.items() if is_file(flat[key]))):
+    maybe_files = {
+        "model.weights": is_file_name,
+        "data.classes": lists.is_class_file,
+        "target.classes": lists.is_class_file,
+    }
+    files = [key for key, is_file in maybe_files.items() if is_file(flat[key])]
+    for key in (*PATHS, *files, *(f"{flat['method.name']}.{key}" for key in method_paths)):
         flat[key] = flat[key] and str(Path(flat[key]).expanduser().resolve())
     return nest(flat)
 
@@ -42,13 +50,15 @@ class Plan(NamedTuple):
     record: dict[str, Any]  # for run.json
 
 
-def plan(requested: Mapping[str, Any], workdir: Workdir | None, with_unlabeled: bool) -> Plan:
+def plan(
+    requested: Mapping[str, Any], workdir: Workdir | None, with_unlabeled: bool, method_paths: Sequence[str]
+) -> Plan:
     """Checks the settings and the files, and writes nothing to the work directory."""
-    config = _resolve(requested)
-    _check_batch_size(config["train"]["batch_size"])
+    config = _resolve(requested, method_paths)
+    devices.check_batch_size(config["train"]["batch_size"])
     if workdir and workdir.has_run():
         return _resume(flatten(requested), flatten(config), workdir, with_unlabeled)
-    data = dataset.prepare(from_section(DataSettings, config["data"]), config["seed"], with_unlabeled)
+    data = dataset.prepare(Domains.of(config), config["seed"], with_unlabeled)
     automatic = [key for key, value in flatten(requested).items() if value == "auto"]
     return Plan(config, data, {"auto": automatic, **data.to_json()})
 
@@ -66,17 +76,20 @@ def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: boo
 
     refuse([key for key in changed if key not in moved])
     config = nest(wanted)
-    settings = from_section(DataSettings, config["data"])
-    source = open_source(settings)
-    roles = dataset.assign_roles(source, settings, config["seed"], with_unlabeled)
+    domains = Domains.of(config)
+    source, settings = domains.open(), domains.data
+    roles = assign_roles(source, domains, config["seed"], with_unlabeled)
     differs = any(files[role].keys() != roles[role].keys() for role in files)
     if differs:
         refuse(moved)
     if settings.labeled_list and roles["labeled"].keys() - files["val"].keys() != files["labeled"].keys():
         workdir.refuse([f"data.labeled_list now selects other images: {settings.labeled_list}"])
+    for key, role in LISTS.items():
+        if wanted[key] and roles[role].keys() != files[role].keys():
+            workdir.refuse([f"{key} now selects other images: {wanted[key]}"])
     if settings.classes and list(lists.class_names(settings.classes)) != record["classes"]["names"]:
         workdir.refuse([f"data.classes now holds other names: {settings.classes}"])
-    data = dataset.reopen(settings, source, record, files)
+    data = dataset.reopen(source, record, files)
     if differs:
         warn("files were added since this run began. It keeps to its own; to use them, train in another --workdir.")
     return Plan(config, data, record)
@@ -86,12 +99,3 @@ def _is_moved_file(old: object, new: object) -> bool:
     """As the file of class names or of weights is when its project's folder is renamed."""
     before, after = Path(str(old)), Path(str(new))
     return before.is_absolute() and after.is_absolute() and before.name == after.name and not before.exists()
-
-
-def _check_batch_size(size: int) -> None:
-    count = jax.device_count()
-    fitting = sorted({max(size // count, 1) * count, (size // count + 1) * count})
-    require(
-        size % count == 0,
-        f"train.batch_size={size} cannot be split over {count} devices. Set it to {' or '.join(map(str, fitting))}.",
-    )

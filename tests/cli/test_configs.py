@@ -87,7 +87,9 @@ def test_the_default_workdir_follows_what_changes_the_result():
 
 def test_every_key_is_documented():
     text = (ROOT / "docs/configs.md").read_text() + "".join(p.read_text() for p in (ROOT / "docs/methods").glob("*.md"))
-    keys = {re.sub(r"(_optimizer)\..*", r"\1", key) for key in flatten(defaults().to_dict())}
+    keys = {
+        re.sub(r"(_optimizer)\..*", r"\1", key.replace("target.", "data.")) for key in flatten(defaults().to_dict())
+    }
     assert [key for key in keys if f"`{key}`" not in text] == []
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from semseg_jax.data.dataset import prepare
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import UserError
 from tests.fixtures import VOC_PALETTE, make_folder, save, scene
@@ -12,7 +13,7 @@ from tests.fixtures import VOC_PALETTE, make_folder, save, scene
 def load(root, seed=0, **settings):
     folders = {"images": root / "images", "masks": root / "masks"} | settings
     folders = {key: str(value) if hasattr(value, "exists") else value for key, value in folders.items()}
-    return prepare(DataSettings("folder", **folders), seed, with_unlabeled=True)
+    return prepare(Domains(DataSettings("folder", **folders)), seed, with_unlabeled=True)
 
 
 def names(dataset, role):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from semseg_jax.data import downloads, lists
 from semseg_jax.data.dataset import prepare
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import cityscapes, open_source, voc
 from semseg_jax.errors import UserError
@@ -111,7 +112,7 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, monkeypatch):
 
 
 def test_cityscapes_maps_raw_ids(tmp_path):
-    dataset = prepare(DataSettings("cityscapes", str(make_cityscapes(tmp_path))), 0, with_unlabeled=True)
+    dataset = prepare(Domains(DataSettings("cityscapes", str(make_cityscapes(tmp_path)))), 0, with_unlabeled=True)
     assert [len(dataset[role]) for role in ("labeled", "val")] == [3, 1]
     shown = [name for name, pixels in zip(dataset.classes.names, dataset.class_pixels, strict=True) if pixels]
     assert shown == ["road", "sky"]
@@ -142,7 +143,7 @@ def tfds_root(tmp_path_factory):
 
 
 def test_tfds(tfds_root):
-    dataset = prepare(DataSettings("tfds:streets", tfds_root, mask_feature="seg"), 0, with_unlabeled=True)
+    dataset = prepare(Domains(DataSettings("tfds:streets", tfds_root, mask_feature="seg")), 0, with_unlabeled=True)
     assert (len(dataset["labeled"]), dataset.classes.values) == (3, (0, 1, 2))
     np.testing.assert_array_equal(dataset["val"][0].image(), scene(3)[0])
     np.testing.assert_array_equal(dataset["val"][0].mask()[0], scene(3)[1])

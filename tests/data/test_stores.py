@@ -26,7 +26,8 @@ def fill(folder, count=6, fingerprint="a", stop_at=None):
         computed.append(index)
         return {"label": image[..., 0] * (index % 256)}
 
-    store.fill(fingerprint, compute)
+    store.claim(fingerprint)
+    store.fill(compute)
     return store, computed
 
 

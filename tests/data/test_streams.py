@@ -39,7 +39,7 @@ def images(steps, seed=0, reads=None):
         return {"image": np.dstack([np.full((40, 40), number), *np.indices((40, 40))]).astype(np.uint8)}
 
     settings = DataSettings(crop_size=(16, 16), scale_range=(1, 2))
-    return np.array([batch["a"]["image"] for batch in batches({"a": Stream(9, read)}, {"a": seed}, settings, 3, steps)])
+    return np.array([batch["a"]["image"] for batch in batches({"a": Stream(9, read, settings)}, {"a": seed}, 3, steps)])
 
 
 def test_a_batch_depends_only_on_the_seed_and_its_step():

@@ -70,3 +70,9 @@ def test_many_sizes_need_few_compilations():
     for height, width in np.random.default_rng(0).integers(260, 501, (60, 2)):
         Predictor(network, {}).predict(np.zeros((height, width, 3), np.uint8))
     assert sorted(network.compiled) == [(384, 384), (384, 512), (512, 384), (512, 512)]
+
+
+def test_scales_above_one_see_the_detail_that_the_working_size_lacks():
+    image, labels = blocks(120, 200, side=1)
+    predictor = Predictor(Brightest(), {}, PredictSettings(scales=(2.0,), tile=64), long_side=100)
+    np.testing.assert_array_equal(predictor.predict(image), labels)

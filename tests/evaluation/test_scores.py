@@ -4,6 +4,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, jaccard_score
 
 from semseg_jax.data.sources import camvid, voc
+from semseg_jax.data.sources.synthia import CLASSES
 from semseg_jax.evaluation.scores import confusion, summarize
 
 
@@ -38,3 +39,12 @@ def test_real_masks(real_data, folder, classes):
     paths = sorted((real_data / folder).glob("*.png"))[:20]
     truths = [classes.encode(np.asarray(Image.open(path)), path) for path in paths]
     assert_equals_scikit_learn(truths, [np.roll(t, (9, 17), (0, 1)) % 255 for t in truths], len(classes))
+
+
+def test_the_means_of_domain_adaptation():
+    matrix = np.diag(np.arange(1, 20))
+    matrix[[3, 4, 5], 9], matrix[14, 16] = (4, 5, 6), 15  # Wall, fence, pole and truck have an IoU of 50.
+    rare = 100 * (10 / 25 + 17 / 32) + 50
+    scores = summarize(matrix, CLASSES.names, CLASSES.means)
+    expected = [100, (1300 + 150) / 16, (1300 + 150 + rare) / 19]
+    assert [scores["miou_13"], scores["miou_16"], scores["miou_19"]] == pytest.approx(expected)

@@ -7,6 +7,7 @@ import pytest
 from semseg_jax import devices
 from semseg_jax.errors import UserError
 from semseg_jax.methods.adversarial import Adversarial
+from semseg_jax.methods.multilevel_adaptation import MultilevelAdaptation
 from semseg_jax.methods.spns import Spns
 from semseg_jax.models.segmenter import Architecture
 from semseg_jax.ops.losses import LabelLoss
@@ -34,6 +35,14 @@ def test_bfloat16_only_where_it_pays(monkeypatch, platform, capability, precisio
     assert devices.fastest_precision() == precision
 
 
+@pytest.mark.parametrize(("size", "share", "advice"), [(12, 1, "8 or 16"), (2, 1, "to 8."), (40, 0.25, "32 or 64")])
+def test_a_batch_that_the_devices_do_not_divide(monkeypatch, size, share, advice):
+    monkeypatch.setattr(jax, "device_count", lambda: 8)
+    with pytest.raises(UserError, match=advice):
+        devices.check_batch_size(size, share)
+    assert devices.check_batch_size(32, share) == 32 * share
+
+
 def test_running_out_of_memory_names_the_settings():
     with pytest.raises(UserError, match=r"train\.batch_size"), devices.explaining_memory():
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 99GiB")
@@ -46,6 +55,7 @@ def test_running_out_of_memory_names_the_settings():
     [
         (Adversarial, "resnet10_slim", "encoder_decoder"),
         (Adversarial, "resnet10_slim", "deeplabv3"),
+        (MultilevelAdaptation, "resnet10_slim", "deeplabv2"),
         (Spns, "efficientnet_b0", "nas_fpn"),
     ],
 )
@@ -58,6 +68,7 @@ def test_the_step_lowers_for_gpus_and_tpus(monkeypatch, kind, backbone, head):
     fields = {
         "image": jnp.stack([pixels] * 3, -1),
         "label": pixels,
+        "level": pixels,
         "valid": pixels == 0,
         "negatives": pixels[..., None],
     }

@@ -33,6 +33,10 @@ _NAMES, _VALUES, _COLORS = zip(
 )
 CLASSES = Classes(_NAMES, _COLORS, _VALUES, ignore=tuple(value for value in [*range(35), 255] if value not in _VALUES))
 
+# Work on domain adaptation also averages over the classes that SYNTHIA shows, and over those that it shows well.
+_NAMES_16 = tuple(name for name in _NAMES if name not in ("terrain", "truck", "train"))
+ADAPTATION_MEANS = (_NAMES, _NAMES_16, tuple(name for name in _NAMES_16 if name not in ("wall", "fence", "pole")))
+
 
 def open_source(settings: DataSettings) -> Source:
     how_to_get = "Unpack leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip from www.cityscapes-dataset.com"

@@ -31,9 +31,10 @@ class DrawnExample(Example):
 
 
 def open_source(settings: DataSettings) -> Source:
-    choose("data.look", settings.look, scenes.LOOKS)
+    look = settings.look or "day"
+    choose("data.look", look, scenes.LOOKS)
 
     def examples(split: str) -> list[Example]:
-        return [DrawnExample(f"scene_{seed:05d}", seed, settings.look) for seed in SEEDS[split]]
+        return [DrawnExample(f"scene_{seed:05d}", seed, look) for seed in SEEDS[split]]
 
     return Source(examples("train"), examples("val"), examples("test"), classes=CLASSES)

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from semseg_jax.console import warn
 from semseg_jax.data.examples import Example, FileExample, Source
 from semseg_jax.data.images import find_images
 from semseg_jax.data.settings import DataSettings
@@ -11,16 +12,17 @@ from semseg_jax.errors import require, some
 
 
 def open_source(settings: DataSettings) -> Source:
-    require(
-        settings.images and settings.masks,
-        "Say where your files are: --config.data.images=FOLDER --config.data.masks=FOLDER",
-    )
+    """With no masks at all, the folder can still be a target."""
+    require(settings.images, "Say where your images are: --config.data.images=FOLDER")
     require(
         bool(settings.val_images) == bool(settings.val_masks),
         "Give both data.val_images and data.val_masks, or neither.",
     )
     others = _folders(settings)
-    train = pair(Path(settings.images), Path(settings.masks), ("data.images", "data.masks"), outside=others)
+    if settings.masks:
+        train = pair(Path(settings.images), Path(settings.masks), ("data.images", "data.masks"), outside=others)
+    else:
+        train = [FileExample(*found) for found in by_name(Path(settings.images), "data.images", others).values()]
     if not settings.val_images:
         return Source(train)
     keys, shared = ("data.val_images", "data.val_masks"), settings.val_images == settings.images
@@ -34,7 +36,7 @@ def extra_images(settings: DataSettings, source: Source) -> list[Example]:
         return []
     examples = source.keyed("train", "val", "test").values()
     masks = {e.mask_path.parent for e in examples if isinstance(e, FileExample) and e.mask_path}
-    found = _by_name(Path(settings.unlabeled), "data.unlabeled", [*_folders(settings), *masks])
+    found = by_name(Path(settings.unlabeled), "data.unlabeled", [*_folders(settings), *masks])
     return [FileExample(name, path) for name, path in found.values()]
 
 
@@ -46,7 +48,7 @@ def pair(
         images.resolve() != masks.resolve(), f"{keys[0]} and {keys[1]} are both {images}. Give each its own folder."
     )
     outside = [images, masks, *outside]
-    found_images, found_masks = _by_name(images, keys[0], outside), _by_name(masks, keys[1], outside)
+    found_images, found_masks = by_name(images, keys[0], outside), by_name(masks, keys[1], outside)
     strays = [path for name, (_, path) in found_masks.items() if name not in found_images]
     require(
         not strays,
@@ -63,7 +65,18 @@ def pair(
     ]
 
 
-def _by_name(folder: Path, key: str, outside: Sequence[Path]) -> dict[str, tuple[str, Path]]:
+def pair_complete_ones(images: Path, masks: Path, kind: type[FileExample]) -> list[Example]:
+    """For a data set whose copies often lack a few files."""
+    found_images, found_masks = by_name(images, "data.root", ()), by_name(masks, "data.root", ())
+    pairs: list[Example] = [kind(*found_images[key], found_masks[key][1]) for key in found_images if key in found_masks]
+    require(pairs, f"data.root: no image in {images} has a mask in {masks}. Unpack both archives of each part.")
+    lone = sorted(found_images.keys() ^ found_masks.keys())
+    if lone:
+        warn(f"{len(lone)} files under {images.parent} have no partner, and are left out: {some(lone, 3)}.")
+    return pairs
+
+
+def by_name(folder: Path, key: str, outside: Sequence[Path]) -> dict[str, tuple[str, Path]]:
     """Each file's name and path, under a key that is the same in any letter case or Unicode form."""
     found: dict[str, tuple[str, Path]] = {}
     for path in find_images(folder, key, outside):

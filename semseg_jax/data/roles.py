@@ -1,0 +1,91 @@
+"""Which images are labelled, unlabelled or scored. No scored image, nor a copy of one, is ever a labelled one."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from semseg_jax.data import lists
+from semseg_jax.data.domains import Domains
+from semseg_jax.data.examples import Example, Source, without_copies
+from semseg_jax.data.settings import DataSettings
+from semseg_jax.errors import require
+
+Keyed = dict[str, Example]
+Roles = dict[str, Keyed]  # labeled, unlabeled, and each of SCORED
+
+SCORED = ("test", "withheld", "val")  # The first of these that has images gives the final score.
+
+
+def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bool) -> Roles:
+    if source.target and domains.target:
+        roles = _across_domains(source, domains.data, source.target, domains.target, seed)
+    else:
+        roles = _within_domain(source, domains.data, seed)
+    split, deployed = domains.deployed.eval_split, source.target or source
+    return {
+        "labeled": roles["labeled"],
+        "unlabeled": roles["unlabeled"] if with_unlabeled else {},
+        "val": roles["val"],
+        "test": deployed.keyed("test") if split == "test" else {},
+        "withheld": _masked(roles["unlabeled"]) if split == "withheld" else {},
+    }
+
+
+def _within_domain(source: Source, settings: DataSettings, seed: int, val: Keyed | None = None) -> Roles:
+    train = source.keyed("train")
+    masked, listed = _masked(train), set()
+    if settings.labeled_list:
+        names = [example.name for example in masked.values()]
+        wanted = lists.select(Path(settings.labeled_list), "data.labeled_list", names, "training images with masks")
+        listed = {key for key, example in masked.items() if example.name in wanted}
+    val = val or source.keyed("val") or _held_out(masked, settings.val_fraction, listed)
+
+    def unseen(examples: Keyed) -> Keyed:
+        """A published split stays as it is. A user's folders often hold a photo twice."""
+        examples = {key: example for key, example in examples.items() if key not in val}
+        return without_copies(examples, val.values()) if settings.name == "folder" else examples
+
+    candidates = list(unseen(masked))
+    # The tolerance keeps 0.29 x 100 from being rounded down to 28.
+    count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
+    chosen = listed.intersection(candidates) if listed else set(_shuffled(candidates, seed)[:count])
+    require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
+    unlabeled = unseen({key: example for key, example in train.items() if key not in chosen})
+    unlabeled |= without_copies(source.keyed("extra"), source.train + source.val + source.test)
+    return {"labeled": {key: e for key, e in masked.items() if key in chosen}, "unlabeled": unlabeled, "val": val}
+
+
+def _across_domains(source: Source, data: DataSettings, target: Source, settings: DataSettings, seed: int) -> Roles:
+    """The source gives the labelled images and the target all others. If it has no `val`, that is the source's."""
+    train, val = target.keyed("train"), target.keyed("val")
+    if not (val or target.test):  # Its masks serve for nothing but scoring, so all of a few are taken.
+        count = max(round(settings.val_fraction * len(train)), 1)
+        val = {key: train[key] for key in sorted(_shuffled(_masked(train), "val")[:count])}
+    roles, scored = _within_domain(source, data, seed, val), [*val.values(), *target.test]
+    labeled = without_copies(roles["labeled"], scored)
+    require(labeled, "Every labelled image is among those that the target is scored on. Give each domain its own.")
+    unlabeled = train | without_copies(target.keyed("extra"), target.train)
+    unlabeled = without_copies(unlabeled, [*labeled.values(), *roles["val"].values(), *target.test])
+    require(
+        unlabeled,
+        "The target is empty: each of its training images is also a labelled or a scored one. Give it images of its "
+        "own, with target.images, target.train_list or target.look.",
+    )
+    return {"labeled": labeled, "unlabeled": unlabeled, "val": roles["val"]}
+
+
+def _masked(examples: Keyed) -> Keyed:
+    return {key: example for key, example in examples.items() if example.has_mask}
+
+
+def _held_out(masked: Keyed, fraction: float, listed: set[str]) -> Keyed:
+    """Does not follow the run's seed, so runs on one folder are scored alike. Spares `listed` images if it can."""
+    require(len(masked) > 1, "At least two images need masks: one to train on and one to score. Add masks.")
+    count = min(max(round(fraction * len(masked)), 1), len(masked) - 1)
+    return {key: masked[key] for key in sorted(_shuffled(masked.keys() - listed or masked, "val")[:count])}
+
+
+def _shuffled(keys: Iterable[str], seed: object) -> list[str]:
+    """Ordered by a hash: the same on every machine, and a smaller share is part of a larger one."""
+    return sorted(keys, key=lambda key: hashlib.sha256(f"{seed} {key}".encode(errors="surrogateescape")).digest())

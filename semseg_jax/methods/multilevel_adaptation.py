@@ -1,0 +1,201 @@
+"""Multi-level domain adaptation with a confidence constraint (paper D).
+
+Stage 1 makes the target's class maps pass for the source's. Stage 2 keeps its predictions at the easy pixels. In stage
+3 a new segmenter learns those, up to their confidence and no further, and makes the hard pixels pass for easy ones.
+See docs/methods/multilevel_adaptation.md.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from semseg_jax.data.restyled import restyled_examples
+from semseg_jax.errors import require
+from semseg_jax.methods.supervised import Supervised
+from semseg_jax.models.discriminator import Discriminator, check_crop
+from semseg_jax.ops import fourier
+from semseg_jax.ops.losses import binary_cross_entropy, masked_mean, pixel_cross_entropy
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.settings import defaults_of
+from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
+from semseg_jax.training.easy_pixels import EasyPixels
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+SECTION = "multilevel_adaptation"
+Maps = dict[str, jax.Array]  # by stream: softmax maps [B, H, W, C], zero on padding
+
+
+@dataclasses.dataclass(frozen=True)
+class InterDomain(Supervised):
+    """Stage 1, which is AdaptSegNet. The labelled stream is the source, and the unlabelled one the target."""
+
+    inter_domain: bool = True
+    w_inter: float = 0.01
+    fda: bool = True
+    fda_band: float = 0.01
+    restyled: str = ""  # a folder of source images, which takes the place of FDA
+    source_statistics: bool = False  # whether batch norm's running statistics follow the source too
+    discriminator_width: int = 64
+    discriminator_optimizer: Optimizer = Optimizer("adam", 1e-4, b2=0.99)
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+
+    @property
+    def discriminators(self) -> dict[str, Discriminator]:
+        inter = Discriminator(self.discriminator_width, dtype=self.segmenter.dtype, per_pixel=False)
+        return {"inter": inter} if self.inter_domain else {}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"source": 1.0, "inter": self.w_inter}
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        optimizer, classes = self.discriminator_optimizer.build(self.steps), self.segmenter.head.classes
+        nets = {
+            name: Net.create(discriminator.initial_variables(jax.random.fold_in(key, index), classes), optimizer)
+            for index, (name, discriminator) in enumerate(sorted(self.discriminators.items(), reverse=True))
+        }
+        return State.create(None, segmenter=Net.create(segmenter, self.optimizer), **nets)
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        """The discriminators see the maps of the segmenter's own pass, and all the networks step together."""
+        g = state.nets["segmenter"]
+        gradients, (collections, maps, metrics) = jax.grad(self.segmenter_loss, has_aux=True)(
+            g.params, state, batch, key
+        )
+        nets = {"segmenter": g.updated(self.optimizer, gradients, collections)}
+        for name in self.discriminators:
+            d, backward = state.nets[name], jax.value_and_grad(self.discriminator_loss)
+            metrics[f"loss_d_{name}"], gradients = backward(d.params, name, maps, batch)
+            nets[name] = d.updated(self.discriminator_optimizer.build(self.steps), gradients, {})
+        return state.advanced(None, **nets), metrics
+
+    def segmenter_loss(self, params: Tree, state: State, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
+        source, target, (source_key, target_key) = batch["labeled"], batch["unlabeled"], jax.random.split(key)
+        images, collections = source["image"], state.nets["segmenter"].collections
+        if self.fda and not self.restyled:
+            images = fourier.restyle(images, source["valid"], target["image"], target["valid"], self.fda_band)
+        source_logits, after_source = self.segmenter.training_logits(params, collections, images, source_key)
+        collections = after_source if self.source_statistics else collections
+        target_logits, collections = self.segmenter.training_logits(params, collections, target["image"], target_key)
+        logits = {"labeled": source_logits, "unlabeled": target_logits}
+        maps = {stream: jax.nn.softmax(logits[stream]) * batch[stream]["valid"][..., None] for stream in logits}
+        terms = {"source": self.label_loss(source_logits, source["label"])}
+        terms |= self.target_terms(target_logits, maps, state, batch)
+        loss = sum((self.weights[name] * term for name, term in terms.items()), jnp.zeros(()))
+        return loss, (collections, maps, {"loss": loss, **{f"loss_{name}": term for name, term in terms.items()}})
+
+    def target_terms(self, logits: jax.Array, maps: Maps, state: State, batch: Batch) -> Metrics:
+        if not self.inter_domain:
+            return {}
+        return {"inter": self.passing_for_source(state.nets["inter"].params, maps, batch, "unlabeled", True)}
+
+    def discriminator_loss(self, params: Tree, name: str, maps: Maps, batch: Batch) -> jax.Array:
+        """D_inter learns source against target."""
+        return (
+            self.passing_for_source(params, maps, batch, "labeled", True)
+            + self.passing_for_source(params, maps, batch, "unlabeled", False)
+        ) / 2
+
+    def passing_for_source(self, params: Tree, maps: Maps, batch: Batch, stream: str, source: bool) -> jax.Array:
+        """BCE(D_inter(P), source), over the patches whose centre is not padding."""
+        discriminator = self.discriminators["inter"]
+        verdict, _ = discriminator.judge(params, {}, maps[stream])
+        return binary_cross_entropy(verdict, source, discriminator.at_patches(batch[stream]["valid"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class MultilevelAdaptation(InterDomain):
+    """Stage 3, with the settings of the two before it."""
+
+    w_intra: float = 0.05
+    confidence: bool = True
+    w_confidence: float = 9.0
+
+    alpha: float = 0.5
+    prior: bool = True
+    prior_kernel: int = 69
+    always_easy: float = 0.0
+
+    stage1_model: str = ""  # a trained model, which takes the place of stage 1
+    stage1_w_inter: float = 0.001
+    stage1_length: float = 1.0  # times train.steps
+    stage1_rate: float = 1.0  # times optimizer.learning_rate
+    stage1_batch: float = 1.0  # times train.batch_size
+    stage1_horizon: float = 1.0  # as optimizer.horizon
+
+    def __post_init__(self) -> None:
+        for key in ("w_inter", "w_intra", "w_confidence", "stage1_w_inter"):
+            require(getattr(self, key) >= 0, f"{SECTION}.{key} must not be negative.")
+        for key in ("discriminator_width", "stage1_length", "stage1_rate", "stage1_batch"):
+            require(getattr(self, key) > 0, f"{SECTION}.{key} must be positive.")
+        require(0 < self.alpha <= 1, f"{SECTION}.alpha must be above 0 and at most 1.")
+        require(0 <= self.always_easy <= 1, f"{SECTION}.always_easy must be between 0 and 1.")
+        require(0 <= self.fda_band <= 0.25, f"{SECTION}.fda_band must be between 0 and 0.25.")
+        require(self.stage1_horizon >= 1, f"{SECTION}.stage1_horizon must be at least 1.")
+        require(1 <= self.prior_kernel <= 511, f"{SECTION}.prior_kernel must be from 1 to 511.")
+
+    @property
+    def discriminators(self) -> dict[str, Discriminator]:
+        return super().discriminators | {"intra": Discriminator(self.discriminator_width, dtype=self.segmenter.dtype)}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return super().weights | {"target": 1.0, "intra": self.w_intra, "confidence": self.w_confidence}
+
+    def target_terms(self, logits: jax.Array, maps: Maps, state: State, batch: Batch) -> Metrics:
+        target, (easy, hard) = batch["unlabeled"], _easy_and_hard(batch)
+        verdict, _ = self.discriminators["intra"].judge(state.nets["intra"].params, {}, maps["unlabeled"])
+        terms = {"target": self.label_loss(logits, target["label"]), "intra": binary_cross_entropy(verdict, True, hard)}
+        if self.confidence:
+            probability = jnp.exp(-pixel_cross_entropy(logits, target["label"]))
+            terms["confidence"] = masked_mean(jnp.abs(probability - target["level"] / 255), easy)
+        return terms | super().target_terms(logits, maps, state, batch)
+
+    def discriminator_loss(self, params: Tree, name: str, maps: Maps, batch: Batch) -> jax.Array:
+        """D_intra learns easy against hard."""
+        if name != "intra":
+            return super().discriminator_loss(params, name, maps, batch)
+        (verdict, _), (easy, hard) = (
+            self.discriminators[name].judge(params, {}, maps["unlabeled"]),
+            _easy_and_hard(batch),
+        )
+        return (binary_cross_entropy(verdict, True, easy) + binary_cross_entropy(verdict, False, hard)) / 2
+
+    def first_stage(self, run: "Run") -> InterDomain:
+        section = {key: run.config[SECTION][key] for key in defaults_of(InterDomain)}
+        section |= {"inter_domain": True, "w_inter": self.stage1_w_inter}
+        section["discriminator_optimizer"] = section["discriminator_optimizer"] | {"horizon": self.stage1_horizon}
+        rate = self.stage1_rate * run.config["optimizer"]["learning_rate"]
+        return InterDomain.of(run, section, self.stage1_length, learning_rate=rate, horizon=self.stage1_horizon)
+
+
+def _easy_and_hard(batch: Batch) -> tuple[jax.Array, jax.Array]:
+    easy = batch["unlabeled"]["label"] != IGNORE
+    return easy, batch["unlabeled"]["valid"] & ~easy
+
+
+def recipe(run: "Run") -> None:
+    require(
+        run.dataset["unlabeled"],
+        f"{SECTION} needs a target, and there is no unlabelled image. For a folder of them, set target.name=folder "
+        "and target.images.",
+    )
+    check_crop(*run.domains.crop_sizes)
+    method, source = MultilevelAdaptation.of(run, run.config[SECTION]), run.labeled_stream()
+    if method.restyled:
+        restyled = restyled_examples(run.dataset["labeled"], Path(method.restyled), f"{SECTION}.restyled")
+        run.depend_on(f"{SECTION}.restyled", [example.fingerprint(False) for example in restyled])
+        source = source.with_images(restyled)
+    if method.stage1_model:
+        model = run.adopt("stage1", method.stage1_model, f"{SECTION}.stage1_model")
+    else:
+        model = run.train("stage1", method.first_stage(run), method.stage1_batch, labeled=source)
+    easy_pixels = EasyPixels(method.alpha, method.prior_kernel if method.prior else 0, method.always_easy)
+    store = easy_pixels.produce(run, "stage2", model)
+    run.finish(run.train("stage3", method, labeled=source, unlabeled=run.stored_stream(store)))
