@@ -38,6 +38,11 @@ def fastest_precision() -> str:
     return "bfloat16" if pays else "float32"
 
 
+def inference_precision(trained_in: str) -> str:
+    """bfloat16 only for a network that is used to it."""
+    return fastest_precision() if trained_in == "bfloat16" else "float32"
+
+
 def shardings() -> tuple[NamedSharding, NamedSharding]:
     """For arrays that every device holds whole, and for batches."""
     mesh = Mesh(np.array(jax.devices()), ("batch",))

@@ -1,7 +1,8 @@
 """The errors that the command line reports in a few lines, without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -35,6 +36,15 @@ def choose(key: str, name: str, choices: Mapping[str, T]) -> T:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+@contextlib.contextmanager
+def naming(key: str) -> Iterator[None]:
+    """Puts the setting that led to a mistake before its message."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from error
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:

@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "say what the data holds, without training",
     "evaluate": "score a trained model",
     "predict": "write masks and overlays for new images",
+    "synthesize": "make images for masks, with a trained generator",
 }
 
 
@@ -78,21 +79,30 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=semseg_jax.__version__)
     choices = parser.add_subparsers(dest="command", metavar="COMMAND")
-    train, check, evaluate, predict = (
+    train, check, evaluate, predict, synthesize = (
         choices.add_parser(name, help=text, description=text, allow_abbrev=False) for name, text in COMMANDS.items()
     )
     for command in (train, check):
         command.epilog = "Any key can be overridden, as in --config.train.steps=1000. docs/configs.md lists them."
         command.add_argument("--config", required=True, help="a config file, or a shipped config's name")
         command.add_argument("--workdir", type=_path, help="by default under runs/, named after config and overrides")
-    for command in (evaluate, predict):
+    for command in (evaluate, predict, synthesize):
         command.add_argument("--workdir", type=_path, required=True, help="a finished run, or its model folder")
+    for command in (evaluate, predict):
         command.add_argument("--scales", help="average over these scales, such as 0.75,1,1.25")
         command.add_argument("--flip", action=argparse.BooleanOptionalAction, help="average with the mirror image")
         command.add_argument("--tile", type=int, help="predict larger images in squares of this side")
     evaluate.add_argument("--images", type=_path, help="score on this folder, not on the run's own split")
     evaluate.add_argument("--masks", type=_path, help="the masks of --images")
     evaluate.add_argument("--output", type=_path, help="also write the scores to this new JSON file")
+    evaluate.add_argument("--segmenter", type=_path, help="for a generator: score its images with this trained model")
+    evaluate.add_argument("--inception", help="for a generator: `fid`, or other Inception weights by hub name or file")
     predict.add_argument("--images", type=_path, required=True, help="a folder or one file")
     predict.add_argument("--output", type=_path, required=True, help="receives masks/ and overlays/")
+    synthesize.add_argument("--masks", type=_path, required=True, help="a folder or one file")
+    synthesize.add_argument("--output", type=_path, required=True, help="receives images/ and masks/")
+    synthesize.add_argument("--instances", type=_path, help="a folder of instance maps, named as the masks are")
+    synthesize.add_argument("--samples", type=int, default=1, help="images for each mask")
+    synthesize.add_argument("--seed", type=int, default=0)
+    synthesize.add_argument("--native", action="store_true", help="write at the generator's size, not the mask's")
     return parser

@@ -1,11 +1,13 @@
 """What each command does. Each returns its exit status."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 from semseg_jax import devices, reports
 from semseg_jax.cli.configs import load_config, parse_value
 from semseg_jax.console import say
 from semseg_jax.data import dataset, survey
+from semseg_jax.data.classes import Classes
 from semseg_jax.data.domains import Domains
 from semseg_jax.data.examples import Example
 from semseg_jax.data.roles import SCORED
@@ -13,7 +15,11 @@ from semseg_jax.data.sources import folder
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.folders import predict_folder
 from semseg_jax.evaluation.model import Model
+from semseg_jax.evaluation.realism import Judges
+from semseg_jax.evaluation.saved import kind_of
 from semseg_jax.evaluation.scores import score
+from semseg_jax.evaluation.synthesized_folders import Synthesis
+from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.methods import METHODS
 from semseg_jax.storage import read_json, write_json
 from semseg_jax.training.start import plan
@@ -56,12 +62,20 @@ def evaluate(arguments: Namespace, overrides: list[str]) -> int:
     require(
         not (arguments.output and arguments.output.exists()), f"{arguments.output} exists. Choose another --output."
     )
-    model = _model(arguments)
-    if arguments.images:
-        scores = score(model, _given_examples(arguments, model), str(arguments.images))
+    is_generator = kind_of(arguments.workdir) == "generator"
+    foreign = ("scales", "flip", "tile") if is_generator else ("segmenter", "inception")
+    for flag in foreign:
+        require(
+            getattr(arguments, flag) is None,
+            f"{arguments.workdir} holds a {kind_of(arguments.workdir)}, for which --{flag} does not apply.",
+        )
+    if is_generator:
+        generator = _generator(arguments)
+        judges = Judges.load(str(arguments.segmenter or ""), arguments.inception or "", generator.classes, "--")
+        scores = judges.score(generator, *_scored_examples(arguments, generator.classes)[:2])
     else:
-        data = _own_data(Workdir(arguments.workdir))
-        scores = score(model, data[data.final_split], data.final_split, data.domain(data.final_split))
+        model = _model(arguments)
+        scores = score(model, *_scored_examples(arguments, model.classes))
     reports.show_scores(scores)
     if arguments.output:
         write_json(arguments.output, scores)
@@ -70,8 +84,26 @@ def evaluate(arguments: Namespace, overrides: list[str]) -> int:
 
 def predict(arguments: Namespace, overrides: list[str]) -> int:
     written, skipped = predict_folder(_model(arguments), arguments.images, arguments.output)
-    say(f"Wrote {written} masks and overlays to {arguments.output}" + (f", and skipped {skipped}." if skipped else "."))
+    return _finished(f"Wrote {written} masks and overlays to {arguments.output}", skipped)
+
+
+def synthesize(arguments: Namespace, overrides: list[str]) -> int:
+    require(1 <= arguments.samples <= 10_000, "--samples must be from 1 to 10000.")
+    synthesis = Synthesis(_generator(arguments), arguments.samples, arguments.seed, arguments.native)
+    written, skipped = synthesis.run(arguments.masks, arguments.instances, arguments.output)
+    return _finished(f"Wrote {written} images and their masks to {arguments.output}", skipped)
+
+
+def _finished(message: str, skipped: int) -> int:
+    say(message + (f", and skipped {skipped}." if skipped else "."))
     return 1 if skipped else 0
+
+
+def _generator(arguments: Namespace) -> Synthesizer:
+    generator = Synthesizer.load(arguments.workdir)
+    devices.cache_compilations()
+    devices.announce()
+    return generator
 
 
 def _model(arguments: Namespace) -> Model:
@@ -83,15 +115,23 @@ def _model(arguments: Namespace) -> Model:
     return model
 
 
-def _given_examples(arguments: Namespace, model: Model) -> list[Example]:
+def _scored_examples(arguments: Namespace, classes: Classes) -> tuple[Sequence[Example], str, str | None]:
+    """The examples, the name of their split, and their domain."""
+    if arguments.images:
+        return _given_examples(arguments, classes), str(arguments.images), None
+    data = _own_data(Workdir(arguments.workdir))
+    return data[data.final_split], data.final_split, data.domain(data.final_split)
+
+
+def _given_examples(arguments: Namespace, classes: Classes) -> Sequence[Example]:
     """As in training, an image with no mask is unlabelled."""
     paired = folder.pair(arguments.images, arguments.masks, ("--images", "--masks"))
     examples = [example for example in paired if example.has_mask]
     if len(examples) < len(paired):
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
     summaries = survey.summarize_all(examples)
-    survey.class_pixels(summaries, model.classes)
-    survey.check_not_binary(summaries, model.classes, f"the masks in {arguments.masks}")
+    survey.class_pixels(summaries, classes)
+    survey.check_not_binary(summaries, classes, f"the masks in {arguments.masks}")
     return examples
 
 

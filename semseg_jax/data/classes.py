@@ -80,10 +80,14 @@ class Classes:
 
     def to_image(self, labels: np.ndarray) -> Image.Image:
         """Class indices -> a mask in the data set's own values."""
-        values = np.array(self.values, np.uint8 if max(self.values) < 256 else np.uint16)
-        image = Image.fromarray(values.take(labels))
+        # Ignored pixels get 255 where that is no class, since a folder's masks are read so.
+        blank = IGNORE if IGNORE in self.ignore or not self.ignore else self.ignore[0]
+        highest = max(*self.values, blank if blank > IGNORE and IGNORE in labels else 0)
+        values = np.array([*self.values, blank]).astype(np.min_scalar_type(highest))
+        image = Image.fromarray(values.take(labels, mode="clip"))
         if not self.grey and values.dtype == np.uint8:
             palette = np.zeros((256, 3), np.uint8)
+            palette[IGNORE] = voc_color(IGNORE)
             palette[list(self.values)] = self.colors
             image.putpalette(palette.tobytes())
         return image

@@ -30,6 +30,7 @@ class TargetSettings(DataSettings):
             f"target.{some(self._given(), 1)} is set, but target.name is not. "
             "Set target.name too: to folder for your own images, or to a data set's name.",
         )
+        require(not self.synthetic, "Generated pairs join the labelled images, so give them as data.synthetic.")
         require(
             not {"labeled_list", "labeled_fraction"} & {*self._given()},
             "No target image is labelled, so target.labeled_list and target.labeled_fraction do not apply. "

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -42,6 +42,10 @@ class Example(abc.ABC):
         """The mask as class indices."""
         return classes.encode(self.mask()[0], self.describe_mask())
 
+    def instances(self) -> np.ndarray | None:
+        """A map [H, W] of ids that tell a class's objects apart, if there is one."""
+        return None
+
     def size(self) -> images.Size:
         height, width, _ = self.image().shape
         return height, width
@@ -59,6 +63,7 @@ class FileExample(Example):
     name: str
     image_path: Path
     mask_path: Path | None = None
+    instances_path: Path | None = None
 
     @property
     def has_mask(self) -> bool:
@@ -71,11 +76,15 @@ class FileExample(Example):
         assert self.mask_path is not None
         return images.read_mask(self.mask_path)
 
+    def instances(self) -> np.ndarray | None:
+        return images.read_mask(self.instances_path)[0] if self.instances_path else None
+
     def size(self) -> images.Size:
         return images.read_size(self.image_path)
 
     def fingerprint(self, with_mask: bool) -> str:
-        checksum = zlib.crc32(self.mask_path.read_bytes()) if with_mask and self.mask_path else 0
+        paths = filter(None, (self.mask_path, self.instances_path) if with_mask else ())
+        checksum = zlib.crc32(b"".join(path.read_bytes() for path in paths))
         return f"{self.image_path.stat().st_size}-{checksum:x}"
 
     def describe_mask(self) -> str:
@@ -102,10 +111,11 @@ class WithOwnClasses(Example):
 class Source:
     """A data set as it lies on disk. Training images without a mask are unlabelled."""
 
-    train: list[Example]
-    val: list[Example] = dataclasses.field(default_factory=list)
-    test: list[Example] = dataclasses.field(default_factory=list)
-    extra: list[Example] = dataclasses.field(default_factory=list)  # unlabelled, and never in a split list
+    train: Sequence[Example]
+    val: Sequence[Example] = ()
+    test: Sequence[Example] = ()
+    extra: Sequence[Example] = ()  # unlabelled, and never in a split list
+    synthetic: Sequence[Example] = ()  # generated pairs, to train on too
     classes: Classes | None = None  # None where they are to be read off the masks
     target: "Source | None" = None  # the second domain
     prefix: str = ""  # of the keys
@@ -114,7 +124,9 @@ class Source:
         return {f"{self.prefix}{group}/{e.name}": e for group in groups for e in getattr(self, group)}
 
     def everything(self) -> dict[str, Example]:
-        return self.keyed("train", "val", "test", "extra") | (self.target.everything() if self.target else {})
+        return self.keyed("train", "val", "test", "extra", "synthetic") | (
+            self.target.everything() if self.target else {}
+        )
 
 
 def without_copies(examples: dict[str, Example], others: Iterable[Example]) -> dict[str, Example]:

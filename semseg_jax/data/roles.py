@@ -12,7 +12,7 @@ from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import require
 
 Keyed = dict[str, Example]
-Roles = dict[str, Keyed]  # labeled, unlabeled, and each of SCORED
+Roles = dict[str, Keyed]  # labeled, synthetic, unlabeled, and each of SCORED
 
 SCORED = ("test", "withheld", "val")  # The first of these that has images gives the final score.
 
@@ -25,6 +25,7 @@ def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bo
     split, deployed = domains.deployed.eval_split, source.target or source
     return {
         "labeled": roles["labeled"],
+        "synthetic": source.keyed("synthetic"),
         "unlabeled": roles["unlabeled"] if with_unlabeled else {},
         "val": roles["val"],
         "test": deployed.keyed("test") if split == "test" else {},
@@ -52,7 +53,7 @@ def _within_domain(source: Source, settings: DataSettings, seed: int, val: Keyed
     chosen = listed.intersection(candidates) if listed else set(_shuffled(candidates, seed)[:count])
     require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
     unlabeled = unseen({key: example for key, example in train.items() if key not in chosen})
-    unlabeled |= without_copies(source.keyed("extra"), source.train + source.val + source.test)
+    unlabeled |= without_copies(source.keyed("extra"), [*source.train, *source.val, *source.test])
     return {"labeled": {key: e for key, e in masked.items() if key in chosen}, "unlabeled": unlabeled, "val": val}
 
 

@@ -6,7 +6,7 @@ from semseg_jax.errors import require
 
 # Keys that say where files are. A run can resume after its files have moved.
 PATH_KEYS = (
-    *("root", "images", "masks", "unlabeled", "val_images", "val_masks"),
+    *("root", "images", "masks", "unlabeled", "val_images", "val_masks", "instances", "synthetic"),
     *("labeled_list", "train_list", "val_list", "test_list"),
 )
 
@@ -31,7 +31,9 @@ class DataSettings:
 
     images: str = ""
     masks: str = ""
+    instances: str = ""
     unlabeled: str = ""
+    synthetic: str = ""  # a folder that `synthesize` wrote
     val_images: str = ""
     val_masks: str = ""
     val_fraction: float = 0.2  # held out where the data has no validation set
@@ -56,7 +58,8 @@ class DataSettings:
         )
         require(all(0 <= value < 1 << 16 for value in self.ignore), "data.ignore takes mask values from 0 to 65535.")
         require(
-            self.name == "folder" or not (self.images or self.masks or self.val_images or self.val_masks),
-            f"data.images and data.masks are read only with data.name=folder, and data.name is {self.name}. "
-            "Set data.name=folder, or use configs/custom.py.",
+            self.name == "folder"
+            or not (self.images or self.masks or self.val_images or self.val_masks or self.instances),
+            f"data.images, data.masks and data.instances are read only with data.name=folder, "
+            f"and data.name is {self.name}. Set data.name=folder, or use configs/custom.py.",
         )

@@ -8,6 +8,7 @@ import numpy as np
 from semseg_jax.console import track
 from semseg_jax.data.classes import Classes, Color
 from semseg_jax.data.examples import Example, read_ahead
+from semseg_jax.data.images import Size
 from semseg_jax.errors import require, some
 from semseg_jax.state import IGNORE
 
@@ -18,6 +19,7 @@ class MaskSummary:
     values: np.ndarray  # the distinct values
     pixels: np.ndarray  # of each
     colors: dict[int, Color]  # of each, if the file has a palette
+    size: Size
 
 
 def summarize(example: Example) -> MaskSummary:
@@ -30,7 +32,7 @@ def summarize(example: Example) -> MaskSummary:
     counts = np.bincount(mask.ravel())
     values = np.flatnonzero(counts)
     colors = {int(value): tuple(palette[3 * value : 3 * value + 3]) for value in values if 3 * value < len(palette)}
-    return MaskSummary(example.describe_mask(), values, counts[values], colors)
+    return MaskSummary(example.describe_mask(), values, counts[values], colors, size)
 
 
 def summarize_all(examples: Sequence[Example]) -> list[MaskSummary]:

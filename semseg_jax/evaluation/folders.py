@@ -30,7 +30,7 @@ def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
     )
     paths = [images] if images.is_file() else find_images(images, "--images", outside=folders)
     names = _output_names(paths, images.parent if images.is_file() else images)
-    _claim(output, folders, model)
+    claim(output / PREDICTION_RECORD, {"model": model.digest()}, folders)
 
     def read(path: Path) -> tuple[Path, np.ndarray | None]:
         try:
@@ -76,9 +76,8 @@ def _output_names(paths: list[Path], root: Path) -> dict[Path, str]:
     return {path: stem + path.suffix * (uses[stem.casefold()] > 1) for path, stem in stems.items()}
 
 
-def _claim(output: Path, folders: list[Path], model: Model) -> None:
+def claim(record: Path, mark: object, folders: list[Path]) -> None:
     """Only this model's own results are ever overwritten: OUTPUT/masks might hold the user's labels."""
-    record, mark = output / PREDICTION_RECORD, {"model": model.digest()}
     for folder in folders:
         require(
             not (folder.exists() and any(folder.iterdir())) or (record.exists() and read_json(record) == mark),

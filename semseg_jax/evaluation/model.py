@@ -1,28 +1,20 @@
-"""A trained model: all that prediction needs, and its folder of safetensors and JSON."""
+"""A trained model: all that prediction needs."""
 
 import dataclasses
 import functools
-import hashlib
-import json
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
-from flax import traverse_util
 
 from semseg_jax import devices
 from semseg_jax.data.classes import Classes
-from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.predictor import Predictor, PredictSettings
+from semseg_jax.evaluation.saved import Saved
 from semseg_jax.models.segmenter import Architecture
 from semseg_jax.settings import from_section
 from semseg_jax.state import Variables
-from semseg_jax.storage import atomic, read_json, write_json
-
-FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +32,7 @@ class Model:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        dtype = devices.fastest_precision() if self.precision == "bfloat16" else "float32"
+        dtype = devices.inference_precision(self.precision)
         variables = jax.device_put(self.variables, jax.local_devices()[0])
         return Predictor(self.architecture.build(len(self.classes), dtype), variables, self.settings, self.long_side)
 
@@ -57,53 +49,28 @@ class Model:
 
     def digest(self) -> str:
         """Differs between any two models that could predict differently."""
-        description = self._description()
-        del description["architecture"]["weights"]  # Where the first weights lay makes no difference now.
-        digest = hashlib.sha256(json.dumps(description).encode())
-        digest.update(safetensors.numpy.save(self._tensors()))
-        return digest.hexdigest()
+        # Where the first weights lay makes no difference now.
+        return (
+            dataclasses.replace(self, architecture=dataclasses.replace(self.architecture, weights="")).saved().digest()
+        )
 
-    def save(self, folder: Path) -> None:
-        with atomic(folder) as partial:
-            write_json(partial / "model.json", self._description())
-            (partial / "weights.safetensors").write_bytes(safetensors.numpy.save(self._tensors()))
-
-    def _tensors(self) -> dict[str, np.ndarray]:
-        flat = traverse_util.flatten_dict(self.variables, sep="/")
-        return {name: np.asarray(value, order="C") for name, value in flat.items()}
-
-    def _description(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
+    def saved(self) -> Saved:
+        description = {
             "architecture": dataclasses.asdict(self.architecture),
             "classes": dataclasses.asdict(self.classes),
             "predict": dataclasses.asdict(self.settings),
             "long_side": self.long_side,
             "precision": self.precision,
         }
+        return Saved("segmenter", description, self.variables)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
-        folder = Path(path).expanduser()
-        folder = folder if (folder / "model.json").exists() else folder / "model"
-        require(
-            (folder / "model.json").exists(),
-            f"There is no trained model in {path}. Give the work directory of a finished run; "
-            "to finish one that was stopped, repeat its command.",
-        )
-        stored = read_json(folder / "model.json")
-        require(
-            stored.get("format") == FORMAT,
-            f"{folder} is in format {stored.get('format')}, and this release reads {FORMAT}. Upgrade semseg-jax.",
-        )
-        try:
-            tensors = safetensors.numpy.load_file(folder / "weights.safetensors")
-        except (OSError, safetensors.SafetensorError) as error:
-            raise UserError(f"{folder / 'weights.safetensors'} is missing or damaged. Copy it again.") from error
+        _, stored, variables = Saved.read(path, "segmenter")
         return cls(
             from_section(Architecture, stored["architecture"]),
             Classes.from_json(stored["classes"]),
-            traverse_util.unflatten_dict(tensors, sep="/"),
+            variables,
             from_section(PredictSettings, stored["predict"]),
             stored["long_side"],
             stored["precision"],

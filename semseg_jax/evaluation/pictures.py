@@ -53,12 +53,13 @@ def sheet(rows: Sequence[Mapping[str, np.ndarray]], classes: Classes) -> np.ndar
 
 
 def heat_maps(maps: Mapping[str, np.ndarray]) -> np.ndarray:
-    """An RGB picture of titled maps [H, W], each from 0 to its own highest value."""
+    """An RGB picture of titled maps [H, W], each from 0 to its own highest value. Images stay as they are."""
     from matplotlib.figure import Figure
 
     columns = min(len(maps), 4 if len(maps) <= 24 else 10)
     rows = -(-len(maps) // columns)
-    figure = Figure((3 * columns, 1.85 * rows), dpi=100, layout="constrained")
+    height, width = next(iter(maps.values())).shape[:2]
+    figure = Figure((3 * columns, (3 * min(height / width, 1.5) + 0.35) * rows), dpi=100, layout="constrained")
     for index, (title, values) in enumerate(maps.items(), 1):
         axis = figure.add_subplot(rows, columns, index)
         axis.imshow(values, vmin=0, vmax=values.max() or 1, cmap="magma")

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from semseg_jax.methods import adversarial, multilevel_adaptation, spns, supervised
+from semseg_jax.methods import adversarial, multilevel_adaptation, slnp_gan, spns, supervised
+from semseg_jax.training.method import Method
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
 
 
 class Entry(NamedTuple):
-    method: type[supervised.Supervised]  # its fields with defaults are the config section of the same name
+    method: type[Method]  # its fields with defaults are the config section of the same name
     recipe: Callable[["Run"], None]
     paths: tuple[str, ...] = ()  # the keys of that section that name files
 
@@ -26,4 +27,5 @@ METHODS = {
     "multilevel_adaptation": Entry(
         multilevel_adaptation.MultilevelAdaptation, multilevel_adaptation.recipe, paths=("restyled", "stage1_model")
     ),
+    "slnp_gan": Entry(slnp_gan.SlnpGan, slnp_gan.recipe, paths=("segmenter",)),
 }

@@ -189,7 +189,7 @@ def recipe(run: "Run") -> None:
     check_crop(*run.domains.crop_sizes)
     method, source = MultilevelAdaptation.of(run, run.config[SECTION]), run.labeled_stream()
     if method.restyled:
-        restyled = restyled_examples(run.dataset["labeled"], Path(method.restyled), f"{SECTION}.restyled")
+        restyled = restyled_examples(run.labeled_examples(), Path(method.restyled), f"{SECTION}.restyled")
         run.depend_on(f"{SECTION}.restyled", [example.fingerprint(False) for example in restyled])
         source = source.with_images(restyled)
     if method.stage1_model:

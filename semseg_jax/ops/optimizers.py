@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import optax
 
+from semseg_jax import amm
 from semseg_jax.errors import choose, require
 from semseg_jax.state import Tree
 
@@ -17,6 +18,7 @@ class Optimizer:
     head_multiplier: float = 1.0  # for all weights outside the backbone
     momentum: float = 0.9  # Adam's b1 too
     b2: float = 0.999
+    amm_momentum: float = 0.9  # w
     weight_decay: float = 0.0
     schedule: str = "poly"
     warmup: float = 0.0  # a share of the stage
@@ -25,9 +27,9 @@ class Optimizer:
     freeze_norms: bool = False  # the scale and offset of the backbone's batch norms
 
     def __post_init__(self) -> None:
-        choose("optimizer.name", self.name, DIRECTIONS)
+        choose("optimizer.name", self.name, ALGORITHMS)
         choose("optimizer.schedule", self.schedule, DECAYS)
-        for key in ("momentum", "b2", "warmup"):
+        for key in ("momentum", "b2", "amm_momentum", "warmup"):
             require(0 <= getattr(self, key) < 1, f"optimizer.{key} must be at least 0 and under 1.")
         require(self.horizon >= 1, "optimizer.horizon must be at least 1.")
         for key in ("learning_rate", "head_multiplier", "weight_decay", "clip_norm"):
@@ -43,8 +45,7 @@ class Optimizer:
 
     def build(self, steps: int) -> optax.GradientTransformation:
         def group(multiplier: float) -> optax.GradientTransformation:
-            rate = optax.scale_by_learning_rate(self.rate(steps))
-            return optax.chain(*DIRECTIONS[self.name](self), rate, optax.scale(multiplier))
+            return optax.chain(ALGORITHMS[self.name](self, self.rate(steps)), optax.scale(multiplier))
 
         groups = {"backbone": group(1.0), "head": group(self.head_multiplier)}
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
@@ -61,11 +62,17 @@ class Optimizer:
         return jax.tree_util.tree_map_with_path(group, params)
 
 
-# As in PyTorch, SGD and Adam add the decay to the gradient, and AdamW adds it to the step.
-DIRECTIONS: dict[str, Callable[[Optimizer], list[optax.GradientTransformation]]] = {
-    "sgd": lambda o: [optax.add_decayed_weights(o.weight_decay), optax.trace(o.momentum)],
-    "adam": lambda o: [optax.add_decayed_weights(o.weight_decay), optax.scale_by_adam(o.momentum, o.b2)],
-    "adamw": lambda o: [optax.scale_by_adam(o.momentum, o.b2), optax.add_decayed_weights(o.weight_decay)],
+def _decaying(o: Optimizer, algorithm: optax.GradientTransformation) -> optax.GradientTransformation:
+    """As in PyTorch, the decay is added to the gradient. Only AdamW adds it to the step."""
+    return optax.chain(optax.add_decayed_weights(o.weight_decay), algorithm)
+
+
+ALGORITHMS: dict[str, Callable[[Optimizer, optax.Schedule], optax.GradientTransformation]] = {
+    "sgd": lambda o, rate: _decaying(o, optax.sgd(rate, o.momentum)),
+    "adam": lambda o, rate: _decaying(o, optax.adam(rate, o.momentum, o.b2)),
+    "adamw": lambda o, rate: optax.adamw(rate, o.momentum, o.b2, weight_decay=o.weight_decay),
+    "amm": lambda o, rate: _decaying(o, amm(rate, o.momentum, o.b2, momentum=o.amm_momentum)),
+    "amm_damped": lambda o, rate: _decaying(o, amm(rate, o.momentum, o.b2, momentum=o.amm_momentum, damped=True)),
 }
 
 DECAYS: dict[str, Callable[[float, int], optax.Schedule]] = {

@@ -34,10 +34,10 @@ class Log:
         shown = "  ".join(f"{name.removeprefix('loss_')} {value:.3f}" for name, value in metrics.items())
         say(f"{self._stage} {step}/{self._steps}  {shown}  ({step_seconds:.2f} s a step, {left} left)")
 
-    def picture(self, step: int, picture: np.ndarray) -> None:
-        with atomic(self._workdir / "pictures" / f"{self._stage}_{step:06d}.png") as partial:
+    def picture(self, step: int, ending: str, picture: np.ndarray) -> None:
+        with atomic(self._workdir / "pictures" / f"{self._stage}_{step:06d}{ending}.png") as partial:
             Image.fromarray(picture).save(partial)
-        self._events.add_image("validation", picture, step, dataformats="HWC")
+        self._events.add_image(f"validation{ending}", picture, step, dataformats="HWC")
 
     def close(self) -> None:
         self._events.close()

@@ -5,7 +5,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
@@ -43,7 +43,7 @@ def train(
     settings: TrainSettings,
     checkpoints: Checkpoints,
     log: Log,
-    validate: Callable[[State, int], dict[str, float]],
+    validate: Callable[[State, int], Mapping[str, float]],
 ) -> State:
     """Takes `state` to the method's last step."""
     start, update = int(state.step), None
@@ -61,7 +61,7 @@ def train(
             bar.update(task, completed=step, description="Training")
             if step % settings.log_every == 0 or step in validated:
                 values, seconds = _finite(metrics, step), clock.seconds_per_step(step)
-                log.write(step, seconds, values | (validate(state, step) if step in validated else {}))
+                log.write(step, seconds, {**values, **(validate(state, step) if step in validated else {})})
                 clock = _Clock(step)
             stopping = bool(signals)
             if stopping or step == method.steps or checkpoints.is_due(step):

@@ -8,18 +8,22 @@ from semseg_jax.state import Batch, Metrics, State, Variables
 
 
 class Method(Protocol):
-    """A frozen dataclass whose fields are a paper's symbols. Its three functions are pure."""
+    """A frozen dataclass whose fields are a paper's symbols. Its functions are pure."""
 
     streams: ClassVar[tuple[str, ...]]  # the batches that `update` is given
 
     @property
     def steps(self) -> int: ...
 
-    def init(self, key: jax.Array, segmenter: Variables) -> State:
-        """`segmenter` is a fresh network: a pretrained backbone under a random head."""
+    def init(self, key: jax.Array, start: Variables, /) -> State:
+        """`start` is what the stage builds on. For a segmentation method: a pretrained backbone under a random head."""
 
     def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         """One whole step, of all the method's networks."""
+
+
+class SegmentationMethod(Method, Protocol):
+    """Its state has a net named `segmenter`."""
 
     def predict(self, state: State, images: jax.Array) -> dict[str, jax.Array]:
         """Maps [B, H, W] to draw while training, by title: uint8 labels, or floats from 0 to 1."""

@@ -9,13 +9,13 @@ from semseg_jax.data.streams import labeled_fields
 from semseg_jax.evaluation.pictures import a_few, sheet
 from semseg_jax.evaluation.predictor import extend, padded_side
 from semseg_jax.state import State
-from semseg_jax.training.method import Method
+from semseg_jax.training.method import SegmentationMethod
 
 LARGEST_SIDE = 1024  # Of a larger image, one corner is shown.
 
 
 class Previews:
-    def __init__(self, method: Method, dataset: Dataset, long_side: int) -> None:
+    def __init__(self, method: SegmentationMethod, dataset: Dataset, long_side: int) -> None:
         fields = [labeled_fields(example, long_side, dataset.classes) for example in a_few(dataset["val"])]
         self._rows = [{name: field[:LARGEST_SIDE, :LARGEST_SIDE] for name, field in row.items()} for row in fields]
         height, width = (padded_side(max(row["image"].shape[axis] for row in self._rows)) for axis in (0, 1))

@@ -5,41 +5,41 @@ import dataclasses
 import functools
 import hashlib
 import importlib.metadata
+import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
-from clu import parameter_overview
 
 import semseg_jax
 from semseg_jax import devices
-from semseg_jax.console import say
 from semseg_jax.data import streams
 from semseg_jax.data.classes import check_same_names
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.domains import Domains
+from semseg_jax.data.examples import Example
 from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import Stream
-from semseg_jax.errors import UserError
+from semseg_jax.errors import UserError, naming
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.predictor import PredictSettings
 from semseg_jax.evaluation.scores import Scores, score
+from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.models.pretrained import with_pretrained
 from semseg_jax.models.segmenter import Architecture, Segmenter
 from semseg_jax.settings import from_section
-from semseg_jax.state import State
+from semseg_jax.state import State, Variables
 from semseg_jax.storage import read_json, write_json
-from semseg_jax.training import loop
 from semseg_jax.training.checkpoints import Checkpoints
-from semseg_jax.training.logs import Log
-from semseg_jax.training.method import Method
+from semseg_jax.training.method import Method, SegmentationMethod
 from semseg_jax.training.previews import Previews
 from semseg_jax.training.settings import TrainSettings
+from semseg_jax.training.stage import Stage, Start, Validate, Validation
 from semseg_jax.training.workdir import Workdir
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
@@ -56,24 +56,59 @@ class Run:
         self._stages: dict[str, Scores] = {}
         self._produced = ""  # the fingerprint of the latest stored labels, which later stages learn from
 
-    def train(self, stage: str, method: Method, batch_share: float = 1.0, **own_streams: Stream) -> Model:
-        """Trains the stage, or goes on with it, or just reads it back. `own_streams` add to the data set's."""
+    def fit(
+        self,
+        stage: str,
+        method: Method,
+        offered: Mapping[str, Stream],
+        start: Start = lambda pretrained: {},
+        validate: Validate | None = None,
+        batch_share: float = 1.0,
+    ) -> State:
+        """Trains the stage, or goes on with it, or just reads it back."""
         batch_size = devices.check_batch_size(self.settings.batch_size, batch_share)
-        folder = self.workdir.path / "checkpoints" / stage
-        with contextlib.closing(Checkpoints(folder, self.settings, self._produced)) as checkpoints:
-            state = self._starting_state(stage, method, checkpoints)
+        settings, folder = dataclasses.replace(self.settings, batch_size=batch_size), self.workdir.path
+        own = Stage(stage, method, settings, folder, functools.partial(self.seed, stage))
+        with contextlib.closing(Checkpoints(folder / "checkpoints" / stage, settings, self._produced)) as checkpoints:
+            state = own.starting_state(checkpoints, start)
             if int(state.step) < method.steps:
                 self._record(stage).unlink(missing_ok=True)
-                offered = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
-                state = self._go_on(stage, method, state, checkpoints, offered, batch_size)
-        return self._scored(stage, self._model(state))
+                state = own.go_on(state, checkpoints, offered, validate)
+        return state
+
+    def train(self, stage: str, method: SegmentationMethod, batch_share: float = 1.0, **own_streams: Stream) -> Model:
+        """Fits a fresh segmenter, and scores it. `own_streams` take the place of the data set's."""
+        previews = Previews(method, self.dataset, self.domains.deployed.long_side)
+
+        def start(pretrained: bool) -> Variables:
+            variables = self.segmenter.initial_variables(jax.random.key(self.seed(stage, "segmenter")))
+            return with_pretrained(
+                variables, self.segmenter.backbone, self.architecture.weights if pretrained else "none"
+            )
+
+        def validate(state: State, step: int) -> Validation:
+            model = self._model(state)
+            plain = model.with_settings(scales=(1.0,), flip=False)  # Several scales would take many times as long.
+            scores = self._score(plain, "val")
+            if step == method.steps and self.dataset.final_split == "val" and plain.settings == model.settings:
+                write_json(self._record(stage), scores)
+            return Validation(
+                {f"val_{key}": scores[key] for key in ("miou", "pixel_accuracy")}, {"": previews.draw(state)}
+            )
+
+        offered = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
+        return self._scored(stage, self._model(self.fit(stage, method, offered, start, validate, batch_share)))
+
+    def record(self, stage: str, compute: Callable[[], Scores]) -> None:
+        """The stage's scores, for results.json. They are computed once."""
+        if not self._record(stage).exists():
+            write_json(self._record(stage), compute())
+        self._stages[stage] = read_json(self._record(stage))
 
     def adopt(self, stage: str, path: str, key: str) -> Model:
         """A trained model in the place of a stage. It predicts, and is scored, as the run's own would be."""
-        try:
+        with naming(key):
             model = Model.load(path)
-        except UserError as error:
-            raise UserError(f"{key}: {error}") from error
         advice = "Give a model that was trained on these classes, in this order."
         check_same_names({key: model.class_names, "the data": self.dataset.classes.names}, advice)
         self.depend_on(key, model.digest())
@@ -106,8 +141,13 @@ class Run:
 
         store.fill(compute)
 
+    def labeled_examples(self) -> list[Example]:
+        """The real ones are repeated until the generated ones make up half at most."""
+        real, generated = self.dataset["labeled"], self.dataset["synthetic"]
+        return real * max(math.ceil(len(generated) / len(real)), 1) + generated
+
     def labeled_stream(self) -> Stream:
-        examples, data, classes = self.dataset["labeled"], self.domains.data, self.dataset.classes
+        examples, data, classes = self.labeled_examples(), self.domains.data, self.dataset.classes
         return Stream(len(examples), lambda i: streams.labeled_fields(examples[i], data.long_side, classes), data)
 
     def stored_stream(self, store: Store) -> Stream:
@@ -121,9 +161,9 @@ class Run:
             f"{advice}, and repeat the command with --workdir={self.workdir.path}. Finished stages are kept."
         )
 
-    def finish(self, model: Model) -> None:
+    def finish(self, model: Model | Synthesizer) -> None:
         """Saves `model`, which is the last stage's, and then results.json, which marks the run as finished."""
-        model.save(self.workdir.path / "model")
+        model.saved().write(self.workdir.path / "model")
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
         results = {
             **list(self._stages.values())[-1],
@@ -146,58 +186,8 @@ class Run:
         return score(model, self.dataset[split], split, self.dataset.domain(split))
 
     def _scored(self, stage: str, model: Model) -> Model:
-        if not self._record(stage).exists():
-            write_json(self._record(stage), self._score(model, self.dataset.final_split))
-        self._stages[stage] = read_json(self._record(stage))
+        self.record(stage, lambda: self._score(model, self.dataset.final_split))
         return model
-
-    def _starting_state(self, stage: str, method: Method, checkpoints: Checkpoints) -> State:
-        def initial(weights: str) -> State:
-            variables = self.segmenter.initial_variables(jax.random.key(self.seed(stage, "segmenter")))
-            variables = with_pretrained(variables, self.segmenter.backbone, weights)
-            return method.init(jax.random.key(self.seed(stage, "init")), variables)
-
-        state = checkpoints.restore(lambda: jax.eval_shape(lambda: initial("none")))
-        if state is not None:
-            say(f"{stage}: resuming after step {int(state.step)} of {method.steps}")
-            return state
-        state = initial(self.architecture.weights)
-        table = parameter_overview.get_parameter_overview(
-            {name: net.params for name, net in state.nets.items()}, include_stats=False
-        )
-        (self.workdir.path / "parameters.txt").write_text(table + "\n")
-        # Leaves that share a buffer could not be donated.
-        placed: State = jax.device_put(
-            jax.tree.map(functools.partial(np.array, order="C"), state), devices.shardings()[0]
-        )
-        return placed
-
-    def _go_on(
-        self,
-        stage: str,
-        method: Method,
-        state: State,
-        checkpoints: Checkpoints,
-        offered: Mapping[str, Stream],
-        batch_size: int,
-    ) -> State:
-        start, previews = int(state.step), Previews(method, self.dataset, self.domains.deployed.long_side)
-        used = {name: offered[name] for name in method.streams if offered[name].size}
-        seeds = {name: self.seed(stage, "stream", name) for name in used}
-        batches = streams.batches(used, seeds, batch_size, range(start, method.steps))
-
-        def validate(state: State, step: int) -> dict[str, float]:
-            model = self._model(state)
-            plain = model.with_settings(scales=(1.0,), flip=False)  # Several scales would take many times as long.
-            scores = self._score(plain, "val")
-            log.picture(step, previews.draw(state))
-            if step == method.steps and self.dataset.final_split == "val" and plain.settings == model.settings:
-                write_json(self._record(stage), scores)
-            return {"val_miou": scores["miou"], "val_pixel_accuracy": scores["pixel_accuracy"]}
-
-        key = jax.random.key(self.seed(stage, "steps"))
-        with contextlib.closing(Log(self.workdir.path, stage, start, method.steps)) as log, contextlib.closing(batches):
-            return loop.train(method, state, batches, key, self.settings, checkpoints, log, validate)
 
     def _unlabeled_stream(self) -> Stream:
         examples, settings = self.dataset["unlabeled"], self.domains.deployed

@@ -101,7 +101,7 @@ def test_a_trained_model_stands_in_for_stage_1(cli, root, tmp_path, monkeypatch)
     assert np.mean((labels == semseg_jax.load("given").predict(scene(100, "dusk")[0]))[labels != 255]) > 0.99
 
     (tmp_path / "run/results.json").unlink()
-    semseg_jax.load("run").save(tmp_path / "given")
+    semseg_jax.load("run").saved().write(tmp_path / "given")
     assert "stage1_model have changed" in cli(*arguments, "--workdir", "run")[1]
     status, printed = cli(*arguments, "--config.data.classes=a,b,c", "--workdir", "other")
     assert (status, "number 1 is class_0 in one and a in the other" in printed) == (2, True)

@@ -50,5 +50,6 @@ def _examples(root: Path, split: str) -> list[Example]:
         name = image.stem.removesuffix("_leftImg8bit")
         mask = root / "gtFine" / split / image.parent.name / f"{name}_gtFine_labelIds.png"
         require(mask.exists(), f"{image} has no mask {mask}. Unpack gtFine_trainvaltest.zip into {root}.")
-        examples.append(FileExample(name, image, mask))
+        instances = mask.with_name(f"{name}_gtFine_instanceIds.png")
+        examples.append(FileExample(name, image, mask, instances if instances.exists() else None))
     return examples

@@ -26,6 +26,9 @@ class DrawnExample(Example):
     def mask(self) -> tuple[np.ndarray, list[int]]:
         return scenes.draw(self.seed, self.look).label, []
 
+    def instances(self) -> np.ndarray:
+        return scenes.draw(self.seed, self.look).instances
+
     def size(self) -> images.Size:
         return scenes.SIZE
 

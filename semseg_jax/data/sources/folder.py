@@ -1,11 +1,12 @@
 """A user's own folders of images and masks."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from semseg_jax.console import warn
-from semseg_jax.data.examples import Example, FileExample, Source
+from semseg_jax.data.examples import FileExample, Source
 from semseg_jax.data.images import find_images
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import require, some
@@ -23,6 +24,7 @@ def open_source(settings: DataSettings) -> Source:
         train = pair(Path(settings.images), Path(settings.masks), ("data.images", "data.masks"), outside=others)
     else:
         train = [FileExample(*found) for found in by_name(Path(settings.images), "data.images", others).values()]
+    train = with_instances(train, Path(settings.instances) if settings.instances else None, "data.instances")
     if not settings.val_images:
         return Source(train)
     keys, shared = ("data.val_images", "data.val_masks"), settings.val_images == settings.images
@@ -30,7 +32,7 @@ def open_source(settings: DataSettings) -> Source:
     return Source(train, [example for example in val if example.has_mask])
 
 
-def extra_images(settings: DataSettings, source: Source) -> list[Example]:
+def extra_images(settings: DataSettings, source: Source) -> list[FileExample]:
     """`data.unlabeled`, which any data set may have. The data set's own masks may lie within it."""
     if not settings.unlabeled:
         return []
@@ -40,9 +42,25 @@ def extra_images(settings: DataSettings, source: Source) -> list[Example]:
     return [FileExample(name, path) for name, path in found.values()]
 
 
+def synthetic_pairs(settings: DataSettings) -> list[FileExample]:
+    """`data.synthetic`, which any data set may have."""
+    root, key = Path(settings.synthetic), "data.synthetic"
+    return pair(root / "images", root / "masks", (key, key), complete=True) if settings.synthetic else []
+
+
+def with_instances(examples: list[FileExample], folder: Path | None, key: str) -> list[FileExample]:
+    """Gives each example that has a mask the instance map of its name in `folder`."""
+    if folder is None:
+        return examples
+    found = {name: path for name, (_, path) in by_name(folder, key, ()).items()}
+    bare = [example.name for example in examples if example.has_mask and example.name.casefold() not in found]
+    require(not bare, f"{key}: {folder} has no instance map for {some(bare, 3)}. Each mask needs one, of its name.")
+    return [dataclasses.replace(example, instances_path=found.get(example.name.casefold())) for example in examples]
+
+
 def pair(
     images: Path, masks: Path, keys: tuple[str, str], complete: bool = False, outside: Sequence[Path] = ()
-) -> list[Example]:
+) -> list[FileExample]:
     """Matches masks to images by their paths without the ending. With `complete`, every image must have a mask."""
     require(
         images.resolve() != masks.resolve(), f"{keys[0]} and {keys[1]} are both {images}. Give each its own folder."
@@ -65,10 +83,10 @@ def pair(
     ]
 
 
-def pair_complete_ones(images: Path, masks: Path, kind: type[FileExample]) -> list[Example]:
+def pair_complete_ones(images: Path, masks: Path, kind: type[FileExample]) -> list[FileExample]:
     """For a data set whose copies often lack a few files."""
     found_images, found_masks = by_name(images, "data.root", ()), by_name(masks, "data.root", ())
-    pairs: list[Example] = [kind(*found_images[key], found_masks[key][1]) for key in found_images if key in found_masks]
+    pairs = [kind(*found_images[key], found_masks[key][1]) for key in found_images if key in found_masks]
     require(pairs, f"data.root: no image in {images} has a mask in {masks}. Unpack both archives of each part.")
     lone = sorted(found_images.keys() ^ found_masks.keys())
     if lone:
@@ -89,4 +107,4 @@ def by_name(folder: Path, key: str, outside: Sequence[Path]) -> dict[str, tuple[
 def _folders(settings: DataSettings) -> list[Path]:
     """One of these may lie inside another, and is then no part of it."""
     folders = (settings.images, settings.masks, settings.val_images, settings.val_masks, settings.unlabeled)
-    return [Path(folder) for folder in folders if folder]
+    return [Path(folder) for folder in (*folders, settings.instances, settings.synthetic) if folder]

@@ -1,0 +1,74 @@
+"""The `model` folder: a network's description as JSON, and its weights as safetensors. Loading runs no code from it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from semseg_jax.errors import UserError, require
+from semseg_jax.state import Variables
+from semseg_jax.storage import atomic, read_json, write_json
+
+FORMAT = 1
+KINDS = {
+    "segmenter": "a segmenter, which makes masks from images (with predict, or semseg_jax.load)",
+    "generator": "a generator, which makes images from masks (with synthesize, or semseg_jax.load_synthesizer)",
+}
+
+
+class Saved(NamedTuple):
+    kind: str
+    description: Mapping[str, Any]
+    variables: Variables
+
+    def write(self, folder: Path) -> None:
+        with atomic(folder) as partial:
+            write_json(partial / "model.json", {"format": FORMAT, "kind": self.kind, **self.description})
+            (partial / "weights.safetensors").write_bytes(self._weights())
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.description).encode())
+        digest.update(self._weights())
+        return digest.hexdigest()
+
+    def _weights(self) -> bytes:
+        flat = traverse_util.flatten_dict(self.variables, sep="/")
+        return safetensors.numpy.save({name: np.asarray(value, order="C") for name, value in flat.items()})
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], kind: str) -> "Saved":
+        folder, description = _described(path)
+        require(description["kind"] == kind, f"{path} holds {KINDS[description['kind']]}. This needs a {kind}.")
+        try:
+            tensors = safetensors.numpy.load_file(folder / "weights.safetensors")
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UserError(f"{folder / 'weights.safetensors'} is missing or damaged. Copy it again.") from error
+        return cls(kind, description, traverse_util.unflatten_dict(tensors, sep="/"))
+
+
+def kind_of(path: str | os.PathLike[str]) -> str:
+    return str(_described(path)[1]["kind"])
+
+
+def _described(path: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
+    """`path` is a work directory, or the `model` folder in it."""
+    folder = Path(path).expanduser()
+    folder = folder if (folder / "model.json").exists() else folder / "model"
+    require(
+        (folder / "model.json").exists(),
+        f"There is no trained model in {path}. Give the work directory of a finished run; "
+        "to finish one that was stopped, repeat its command.",
+    )
+    stored = read_json(folder / "model.json")
+    require(
+        stored.get("format") == FORMAT and stored.get("kind") in KINDS,
+        f"{folder} is a {stored.get('kind', 'model')} in format {stored.get('format')}, and this release reads "
+        f"{' and '.join(KINDS)} in format {FORMAT}. Upgrade semseg-jax.",
+    )
+    return folder, stored

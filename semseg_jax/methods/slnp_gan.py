@@ -1,0 +1,179 @@
+"""SLNP-GAN (paper E): images from label maps, by a global and a local generator, with a learned noise prior.
+
+A VAE is trained first, and then frozen to shape the noise. See docs/methods/slnp_gan.md.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from semseg_jax.errors import require
+from semseg_jax.evaluation.realism import Judges
+from semseg_jax.evaluation.synthesizer import Synthesizer
+from semseg_jax.models import vae
+from semseg_jax.models.generators import MULTIPLE, SMALLEST_SIDE, GeneratorShape, Layout
+from semseg_jax.models.image_discriminator import ImageDiscriminator, Verdict
+from semseg_jax.models.synthesis_layers import average_pool, to_signed
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.settings import from_section
+from semseg_jax.state import Batch, Metrics, Net, State, Tree, Variables
+from semseg_jax.training import synthesis
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+LEVELS = ("global", "local")
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisePrior:
+    network: vae.Vae
+    optimizer: optax.GradientTransformation
+    steps: int
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled",)
+
+    def init(self, key: jax.Array, start: Variables) -> State:
+        return State.create(vae=Net.create(self.network.initial_variables(key), self.optimizer))
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        net, images = state.nets["vae"], to_signed(batch["labeled"]["image"])
+        noise = jax.random.normal(key, (len(images), vae.LATENT))
+
+        def loss_of(params: Tree) -> tuple[jax.Array, Tree]:
+            variables = {"params": params, **net.collections}
+            outputs, collections = self.network.apply(variables, images, noise, True, mutable=list(net.collections))
+            reconstruction, kl = jnp.square(outputs[0] - images).sum((1, 2, 3)).mean(), outputs[1].mean()
+            metrics = {"loss": reconstruction + kl, "loss_reconstruction": reconstruction, "loss_kl": kl}
+            return metrics["loss"], (collections, metrics)
+
+        gradients, (collections, metrics) = jax.grad(loss_of, has_aux=True)(net.params)
+        return state.advanced(vae=net.updated(self.optimizer, gradients, collections)), metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class SlnpGan:
+    classes: int
+    size: tuple[int, int]
+    dtype: str
+    optimizer: optax.GradientTransformation  # the generators'
+    steps: int
+
+    w_features: float = 10.0
+    width: int = 64
+    global_blocks: int = 6
+    local_blocks: int = 3
+    attention: bool = True
+    instances: int = 32
+    discriminator_width: int = 64
+    discriminator_optimizer: Optimizer = Optimizer("amm_damped", 4e-4)
+
+    prior: bool = True
+    vae_length: float = 0.1  # times train.steps
+    vae_optimizer: Optimizer = Optimizer("adam", 1e-3)
+
+    segmenter: str = ""  # a trained model that scores the samples
+    inception: str = ""  # `fid`, a hub name or a file
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled",)
+
+    def __post_init__(self) -> None:
+        for key in ("w_features", "global_blocks", "local_blocks"):
+            require(getattr(self, key) >= 0, f"slnp_gan.{key} must not be negative.")
+        for key in ("width", "discriminator_width"):
+            require(2 <= getattr(self, key) <= 512, f"slnp_gan.{key} must be from 2 to 512.")
+        require(1 <= self.instances <= 255, "slnp_gan.instances must be from 1 to 255.")
+        require(self.vae_length > 0, "slnp_gan.vae_length must be positive. For no VAE, set slnp_gan.prior=false.")
+
+    @property
+    def shape(self) -> GeneratorShape:
+        slots = self.instances if self.attention else 0
+        return GeneratorShape(self.classes, self.size, self.width, self.global_blocks, self.local_blocks, slots)
+
+    @property
+    def discriminator(self) -> ImageDiscriminator:
+        return ImageDiscriminator(self.classes + 1, self.discriminator_width, self.dtype)
+
+    def init(self, key: jax.Array, start: Variables) -> State:
+        """`start` is the trained VAE, or empty."""
+
+        @jax.jit
+        def discriminator(key: jax.Array) -> Tree:
+            layout = self.shape.blank_layout()
+            return self.discriminator.init(key, [jnp.zeros((1, *self.size, 3))], layout.labels, layout.histogram)
+
+        g_key, *d_keys = jax.random.split(key, 1 + len(LEVELS))
+        d_params = {level: discriminator(key)["params"] for level, key in zip(LEVELS, d_keys, strict=True)}
+        return State.create(
+            {"prior": start} if start else {},
+            generators=Net.create(self.shape.initial_variables(g_key), self.optimizer),
+            discriminators=Net.create({"params": d_params}, self.discriminator_optimizer.build(self.steps)),
+        )
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        """One forward pass serves both losses. Each side then follows its own, from the old weights."""
+        g, d, pairs = state.nets["generators"], state.nets["discriminators"], batch["labeled"]
+        layout, real = self.shape.layout(pairs["label"], pairs["instances"]), to_signed(pairs["image"])
+        noise = jax.random.normal(key, (len(real), 2, vae.LATENT))
+
+        def losses_of(g_params: Tree, d_params: Tree) -> tuple[tuple[jax.Array, jax.Array], Metrics]:
+            drawn = self.shape.draw({"params": g_params}, state.extras.get("prior", {}), layout, noise, self.dtype)
+            metrics = self.losses(self.judge(d_params, layout, (average_pool(real, 2), real), drawn.images))
+            return (metrics["loss"], metrics["loss_d"]), metrics
+
+        _, backward, metrics = jax.vjp(losses_of, g.params, d.params, has_aux=True)
+        one, zero = jnp.ones(()), jnp.zeros(())
+        return state.advanced(
+            generators=g.updated(self.optimizer, backward((one, zero))[0], {}),
+            discriminators=d.updated(self.discriminator_optimizer.build(self.steps), backward((zero, one))[1], {}),
+        ), metrics
+
+    def judge(self, params: Tree, layout: Layout, reals: Tree, fakes: Tree) -> list[Tree]:
+        """At each level, the verdicts on the real image and on the generated one."""
+        return [
+            self.discriminator.apply({"params": params[level]}, [real, fake], labels, layout.histogram)
+            for level, labels, real, fake in zip(LEVELS, layout.by_level, reals, fakes, strict=True)
+        ]
+
+    def losses(self, verdicts: list[tuple[Verdict, Verdict]]) -> Metrics:
+        """L_G = L_adv + w_features L_fm, and L_D. Each is summed over the two levels."""
+        adv = matching = d = jnp.zeros(())
+        for real, fake in verdicts:
+            adv += jax.nn.softplus(-fake.logits).mean()
+            d += (jax.nn.softplus(-real.logits).mean() + jax.nn.softplus(fake.logits).mean()) / 2
+            for wanted, found in zip(jax.lax.stop_gradient(real.features), fake.features, strict=True):
+                matching += jnp.abs(found - wanted).mean(dtype=jnp.float32) / len(fake.features)
+        return {"loss": adv + self.w_features * matching, "loss_adv": adv, "loss_features": matching, "loss_d": d}
+
+
+def recipe(run: "Run") -> None:
+    data, classes, steps = run.domains.data, run.dataset.classes, run.settings.steps
+    require(not run.domains.target, "slnp_gan learns from one domain. Leave the target's keys out.")
+    require(
+        all(side >= SMALLEST_SIDE and side % MULTIPLE == 0 for side in data.crop_size) and data.scale_range[0] >= 1,
+        f"slnp_gan draws whole images of data.crop_size, whose sides must be multiples of {MULTIPLE} from "
+        f"{SMALLEST_SIDE} up. data.scale_range enlarges them before the crop, and must not go under 1. "
+        "See configs/camvid_synthesis.py.",
+    )
+    given = {"classes": len(classes), "size": data.crop_size, "dtype": run.settings.precision, "steps": steps}
+    optimizer = from_section(Optimizer, run.config["optimizer"]).build(steps)
+    method = from_section(SlnpGan, run.config["slnp_gan"], optimizer=optimizer, **given)
+    judges = Judges.load(method.segmenter, method.inception, classes, "slnp_gan.")
+    for split in ("val", run.dataset.final_split):
+        judges.check(run.dataset[split], split)
+
+    prior: Variables = {}
+    if method.prior:
+        vae_steps = max(round(method.vae_length * steps), 1)
+        first = NoisePrior(vae.Vae(method.width, method.dtype), method.vae_optimizer.build(vae_steps), vae_steps)
+        prior = run.fit("vae", first, {"labeled": synthesis.stream(run, (vae.SIDE, vae.SIDE))}).nets["vae"].variables
+
+    def generator_of(state: State) -> Synthesizer:
+        return Synthesizer(
+            method.shape, classes, {"generators": state.nets["generators"].variables, **state.extras}, method.dtype
+        )
+
+    run.finish(synthesis.train(run, "gan", method, prior, generator_of, judges))
