@@ -12,8 +12,12 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.method.name = "slnp_gan"
     config.data.update(name="camvid", eval_split="test", crop_size=(128, 128), scale_range=(1.0, 1.2))
-    config.train.update(steps=5000, batch_size=2, log_every=250, evaluations=5)
-    config.optimizer.update(name="amm_damped", learning_rate=4e-4, momentum=0.5)
+    config.train.update(steps=13_000, batch_size=2, log_every=500, evaluations=4)
+    config.optimizer.update(name="amm_damped", learning_rate=1e-3, momentum=0.0, amm_momentum=0.5)
+    config.slnp_gan.discriminator_optimizer.update(momentum=0.0, amm_momentum=0.5)
     config.slnp_gan.update(width=16, global_blocks=3, local_blocks=2, instances=12, discriminator_width=24)
-    config.slnp_gan.discriminator_optimizer.update(momentum=0.5)
+    # The paper's losses alone need far more steps than a CPU has time for. The backbone serves the perceptual loss.
+    config.slnp_gan.update(w_pixels=5.0, w_perceptual=40.0)
+    config.model.backbone = "resnet18"
+    config.loss.class_balance = 0.5
     return config

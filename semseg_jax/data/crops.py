@@ -11,7 +11,7 @@ from semseg_jax.state import IGNORE
 Fields = dict[str, np.ndarray]
 
 MEAN_COLOR = (124, 116, 104)  # ImageNet's, which normalises to zero
-FILL = {"image": MEAN_COLOR, "label": (IGNORE,)}  # what padding holds; 0 in any other field
+FILL = {"image": MEAN_COLOR, "label": IGNORE}  # what padding holds; 0 in any other field
 
 
 def random_crop(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: np.random.Generator) -> Fields:
@@ -36,13 +36,34 @@ def random_crop(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: n
     def crop(name: str, field: np.ndarray) -> np.ndarray:
         flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if name == "image" else cv2.INTER_NEAREST)
         part = cv2.warpAffine(field, to_source, (kept[1], kept[0]), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        return _pad(part, settings.crop_size, FILL.get(name, (0,))).reshape(*settings.crop_size, *field.shape[2:])
+        return part.reshape(*kept, *field.shape[2:])
 
-    valid = _pad(np.ones(kept, np.uint8), settings.crop_size, (0,)).view(bool)
-    return {name: crop(name, field) for name, field in fields.items()} | {"valid": valid}
+    cropped = {name: crop(name, field) for name, field in fields.items()}
+    return padded_to(cropped | {"valid": np.ones(kept, bool)}, settings.crop_size)
 
 
-def _pad(field: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
+def crop_on_grid(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: np.random.Generator) -> Fields:
+    """A crop of whole cells of the field `features`, with the pixels that they cover. The size is rounded up."""
+    grid = fields["features"].shape[:2]
+    cell = len(fields["image"]) // grid[0]
+    rows, columns = (-(-side // cell) for side in settings.crop_size)
+    top, left = (rng.integers(max(side - part, 0) + 1) for side, part in zip(grid, (rows, columns), strict=True))
+
+    def crop(name: str, field: np.ndarray) -> Fields:
+        k = len(field) // grid[0]
+        return padded_to({name: field[k * top :, k * left :][: k * rows, : k * columns]}, (k * rows, k * columns))
+
+    return {name: crop(name, field)[name] for name, field in fields.items()}
+
+
+def padded_to(fields: Mapping[str, np.ndarray], size: tuple[int, int]) -> Fields:
     """Below and to the right."""
-    below, right = size[0] - field.shape[0], size[1] - field.shape[1]
-    return cv2.copyMakeBorder(field, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill) if below or right else field
+
+    def pad(name: str, field: np.ndarray) -> np.ndarray:
+        padded = np.empty((*size, *field.shape[2:]), field.dtype)
+        padded[0] = FILL.get(name, 0)
+        padded[1:] = padded[0]  # Row by row is many times quicker than colour by colour.
+        padded[: field.shape[0], : field.shape[1]] = field
+        return padded
+
+    return {name: field if field.shape[:2] == size else pad(name, field) for name, field in fields.items()}

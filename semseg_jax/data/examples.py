@@ -106,6 +106,9 @@ class WithOwnClasses(Example):
     def labels(self, classes: Classes) -> np.ndarray:
         return self._example.labels(self._classes)
 
+    def instances(self) -> np.ndarray | None:
+        return self._example.instances()
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:

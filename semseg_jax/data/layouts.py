@@ -6,7 +6,6 @@ from semseg_jax.data.classes import Classes
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import Example
 from semseg_jax.data.images import Size, resize_image, resize_labels
-from semseg_jax.errors import require
 
 
 def layout_fields(labels: np.ndarray, instances: np.ndarray | None, size: Size) -> Fields:
@@ -18,18 +17,7 @@ def layout_fields(labels: np.ndarray, instances: np.ndarray | None, size: Size) 
     return {"label": labels, "instances": np.minimum(ranks, 255).astype(np.uint8)[inverse].reshape(size)}
 
 
-def labels_and_instances(example: Example, classes: Classes) -> tuple[np.ndarray, np.ndarray | None]:
-    labels, instances = example.labels(classes), example.instances()
-    if instances is not None:
-        require(
-            instances.shape == labels.shape,
-            f"{example.describe_mask()} is {labels.shape[1]}x{labels.shape[0]}, but its instance map is "
-            f"{instances.shape[1]}x{instances.shape[0]}. Save both at one size.",
-        )
-    return labels, instances
-
-
 def pair_fields(example: Example, classes: Classes, long_side: int, size: Size) -> Fields:
     """The layout and the real image, both stretched to `size`."""
     image = resize_image(example.image(long_side), size)
-    return {"image": image, **layout_fields(*labels_and_instances(example, classes), size)}
+    return {"image": image, **layout_fields(example.labels(classes), example.instances(), size)}

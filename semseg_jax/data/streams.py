@@ -13,6 +13,7 @@ from semseg_jax.data.images import resize_image, resize_labels
 from semseg_jax.data.settings import DataSettings
 
 CACHE_BYTES = 512 << 20  # of decoded examples, per stream
+MAPPED = 24  # examples that stay mapped into memory, per stream
 PREFETCH_PIXELS = 1 << 29  # in the batches that are made ahead, one a thread: about 3 GB
 
 
@@ -21,6 +22,8 @@ class Stream:
     size: int
     read: Callable[[int], Fields]  # all of an example's per-pixel fields, at the working size
     settings: DataSettings  # of the crops
+    crop: Callable[[Fields, DataSettings, np.random.Generator], Fields] = random_crop
+    chances: np.ndarray | None = None  # of each example being drawn. Without them, each pass holds every example once.
 
     def with_images(self, examples: Sequence[Example]) -> "Stream":
         """Each image gives way to that of the example at its index, at its own size."""
@@ -46,9 +49,11 @@ def batches(
 
     def batched(stream: Stream, seed: int) -> grain.MapDataset[Fields]:
         def example(index: int, rng: np.random.Generator) -> Fields:
-            return random_crop(read(index), stream.settings, rng)
+            if limits is not None:
+                index = int(limits.searchsorted(limits[-1] * rng.random(), side="right"))
+            return stream.crop(read(index), stream.settings, rng)
 
-        read = _cached(stream)
+        read, limits = _cached(stream), None if stream.chances is None else stream.chances.cumsum()
         order = grain.MapDataset.range(stream.size).seed(seed).shuffle().repeat()
         return order.random_map(example).batch(batch_size, batch_fn=_stack)
 
@@ -75,7 +80,8 @@ def _cached(stream: Stream) -> Callable[[int], Fields]:
     def read(index: int) -> Fields:
         nonlocal room
         fields = kept.get(index) or stream.read(index)
-        if room > 0 and index not in kept:
+        # A mapped array holds a file open, and of those a process may have few.
+        if room > 0 and index not in kept and not (isinstance(fields["image"], np.memmap) and len(kept) >= MAPPED):
             kept[index] = fields
             room -= sum(field.nbytes for field in fields.values())
         return fields

@@ -29,6 +29,12 @@ def summarize(example: Example) -> MaskSummary:
         f"{example.describe_mask()} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]} "
         "(after any EXIF rotation). Save the mask at the image's size.",
     )
+    if (instances := example.instances()) is not None:
+        require(
+            instances.shape == size,
+            f"{example.describe_mask()} is {size[1]}x{size[0]}, but its instance map is "
+            f"{instances.shape[1]}x{instances.shape[0]}. Save both at one size.",
+        )
     counts = np.bincount(mask.ravel())
     values = np.flatnonzero(counts)
     colors = {int(value): tuple(palette[3 * value : 3 * value + 3]) for value in values if 3 * value < len(palette)}

@@ -6,7 +6,7 @@ images of all sizes needs a few compilations, not one per size.
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import jax
@@ -41,6 +41,18 @@ def padded_side(side: int) -> int:
     """The next of 64, 128, 192, 256, 384, 512, 768, 1024, 1536, ..."""
     power = max(1 << (side - 1).bit_length(), 64)
     return power * 3 // 4 if power > 128 and side <= power * 3 // 4 else power
+
+
+def padded_size(size: Sequence[int], segmenter: Segmenter) -> Size:
+    """A transformer's work grows faster than its image, so its ladder has eight rungs an octave, in patches."""
+    patch = segmenter.backbone.multiple
+
+    def rung(side: int) -> int:
+        step = patch << max((-(-side // patch)).bit_length() - 4, 1)
+        return side + -side % step
+
+    pad = padded_side if segmenter.backbone.is_pyramid else rung
+    return pad(size[0]), pad(size[1])
 
 
 def extend(image: np.ndarray, size: Size) -> np.ndarray:
@@ -100,7 +112,7 @@ class Predictor:
         height, width = scaled_size(size, scale)
         view = resize_image(tile, (height, width))
         views = [view, cv2.flip(view, 1)] if self.settings.flip else [view]
-        batch = np.stack([extend(view, (padded_side(height), padded_side(width))) for view in views])
+        batch = np.stack([extend(view, padded_size((height, width), self.segmenter)) for view in views])
         result = np.asarray(_network(self.segmenter)(self.variables, batch))[:, :, :height, :width]
         planes = result[0] + result[1, :, :, ::-1] if self.settings.flip else result[0]
         return planes if (height, width) == size else np.stack([resize_image(plane, size) for plane in planes])

@@ -10,7 +10,7 @@ from semseg_jax.data.classes import Classes, check_same_names
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import Example, read_ahead
 from semseg_jax.data.images import resize_image
-from semseg_jax.data.layouts import labels_and_instances, layout_fields
+from semseg_jax.data.layouts import layout_fields
 from semseg_jax.errors import naming, require
 from semseg_jax.evaluation.frechet import Inception, Statistics, frechet_distance
 from semseg_jax.evaluation.model import Model
@@ -79,9 +79,9 @@ def _pairs(generator: Synthesizer, examples: Sequence[Example], description: str
     """What the generator reads, the real `image` at its size, and the `truth` at the mask's own."""
 
     def read(example: Example) -> Fields:
-        (labels, instances), size = labels_and_instances(example, generator.classes), generator.shape.size
+        labels, size = example.labels(generator.classes), generator.shape.size
         more = {"image": resize_image(example.image(), size), "truth": labels, "noise": noise_for(0, example.name, 0)}
-        return layout_fields(labels, instances, size) | more
+        return layout_fields(labels, example.instances(), size) | more
 
     return track(read_ahead(read, examples), description, len(examples))
 

@@ -14,7 +14,7 @@ from semseg_jax.data import survey
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import FileExample, read_ahead
 from semseg_jax.data.images import read_mask, resize_image
-from semseg_jax.data.layouts import labels_and_instances, layout_fields
+from semseg_jax.data.layouts import layout_fields
 from semseg_jax.data.sources.folder import by_name, with_instances
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.folders import claim
@@ -70,8 +70,8 @@ class Synthesis:
 
     def _jobs(self, examples: list[FileExample]) -> Iterator[tuple[tuple[str, np.ndarray], Fields]]:
         def read(example: FileExample) -> tuple[np.ndarray, Fields]:
-            labels, instances = labels_and_instances(example, self.generator.classes)
-            fields = layout_fields(labels, instances, self.generator.shape.size)
+            labels = example.labels(self.generator.classes)
+            fields = layout_fields(labels, example.instances(), self.generator.shape.size)
             return fields["label"] if self.native else labels, fields
 
         for example, (labels, fields) in zip(examples, read_ahead(read, examples), strict=True):

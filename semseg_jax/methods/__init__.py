@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from semseg_jax.methods import adversarial, multilevel_adaptation, slnp_gan, spns, supervised
+from semseg_jax.methods import adversarial, multilevel_adaptation, slnp_gan, spns, supervised, weak_to_strong
 from semseg_jax.training.method import Method
 
 if TYPE_CHECKING:
@@ -28,4 +28,5 @@ METHODS = {
         multilevel_adaptation.MultilevelAdaptation, multilevel_adaptation.recipe, paths=("restyled", "stage1_model")
     ),
     "slnp_gan": Entry(slnp_gan.SlnpGan, slnp_gan.recipe, paths=("segmenter",)),
+    "weak_to_strong": Entry(weak_to_strong.WeakToStrong, weak_to_strong.recipe),
 }

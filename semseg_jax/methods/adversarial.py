@@ -35,6 +35,7 @@ class Adversarial(Supervised):
     discriminator_optimizer: Optimizer = Optimizer("adam", 1e-4, b2=0.99)
 
     streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+    takes_features: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for key in ("threshold", "semi_start"):

@@ -44,6 +44,7 @@ class InterDomain(Supervised):
     discriminator_optimizer: Optimizer = Optimizer("adam", 1e-4, b2=0.99)
 
     streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+    takes_features: ClassVar[bool] = False
 
     @property
     def discriminators(self) -> dict[str, Discriminator]:

@@ -4,10 +4,12 @@ A VAE is trained first, and then frozen to shape the noise. See docs/methods/sln
 """
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from semseg_jax.errors import require
@@ -16,16 +18,20 @@ from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.models import vae
 from semseg_jax.models.generators import MULTIPLE, SMALLEST_SIDE, GeneratorShape, Layout
 from semseg_jax.models.image_discriminator import ImageDiscriminator, Verdict
+from semseg_jax.models.pretrained import with_pretrained
+from semseg_jax.models.segmenter import Architecture, Segmenter
 from semseg_jax.models.synthesis_layers import average_pool, to_signed
+from semseg_jax.ops.losses import LabelLoss, masked_mean
 from semseg_jax.ops.optimizers import Optimizer
 from semseg_jax.settings import from_section
-from semseg_jax.state import Batch, Metrics, Net, State, Tree, Variables
+from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
 from semseg_jax.training import synthesis
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
 
 LEVELS = ("global", "local")
+Term = tuple[str, float, jax.Array]  # its name, weight and value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +62,16 @@ class NoisePrior:
 
 @dataclasses.dataclass(frozen=True)
 class SlnpGan:
-    classes: int
     size: tuple[int, int]
     dtype: str
     optimizer: optax.GradientTransformation  # the generators'
     steps: int
+    perceiver: Segmenter  # whose backbone the perceptual loss reads
+    label_loss: LabelLoss  # whose class weights that loss and the pixel loss take
 
     w_features: float = 10.0
+    w_pixels: float = 0.0  # This loss and the next are not the paper's.
+    w_perceptual: float = 0.0
     width: int = 64
     global_blocks: int = 6
     local_blocks: int = 3
@@ -81,12 +90,16 @@ class SlnpGan:
     streams: ClassVar[tuple[str, ...]] = ("labeled",)
 
     def __post_init__(self) -> None:
-        for key in ("w_features", "global_blocks", "local_blocks"):
+        for key in ("w_features", "w_pixels", "w_perceptual", "global_blocks", "local_blocks"):
             require(getattr(self, key) >= 0, f"slnp_gan.{key} must not be negative.")
         for key in ("width", "discriminator_width"):
             require(2 <= getattr(self, key) <= 512, f"slnp_gan.{key} must be from 2 to 512.")
         require(1 <= self.instances <= 255, "slnp_gan.instances must be from 1 to 255.")
         require(self.vae_length > 0, "slnp_gan.vae_length must be positive. For no VAE, set slnp_gan.prior=false.")
+
+    @property
+    def classes(self) -> int:
+        return len(self.label_loss.class_pixels)
 
     @property
     def shape(self) -> GeneratorShape:
@@ -98,7 +111,7 @@ class SlnpGan:
         return ImageDiscriminator(self.classes + 1, self.discriminator_width, self.dtype)
 
     def init(self, key: jax.Array, start: Variables) -> State:
-        """`start` is the trained VAE, or empty."""
+        """`start` holds the frozen networks that are in use: the `prior` and the `perceiver`."""
 
         @jax.jit
         def discriminator(key: jax.Array) -> Tree:
@@ -108,7 +121,7 @@ class SlnpGan:
         g_key, *d_keys = jax.random.split(key, 1 + len(LEVELS))
         d_params = {level: discriminator(key)["params"] for level, key in zip(LEVELS, d_keys, strict=True)}
         return State.create(
-            {"prior": start} if start else {},
+            dict(start),
             generators=Net.create(self.shape.initial_variables(g_key), self.optimizer),
             discriminators=Net.create({"params": d_params}, self.discriminator_optimizer.build(self.steps)),
         )
@@ -121,7 +134,10 @@ class SlnpGan:
 
         def losses_of(g_params: Tree, d_params: Tree) -> tuple[tuple[jax.Array, jax.Array], Metrics]:
             drawn = self.shape.draw({"params": g_params}, state.extras.get("prior", {}), layout, noise, self.dtype)
-            metrics = self.losses(self.judge(d_params, layout, (average_pool(real, 2), real), drawn.images))
+            reals = average_pool(real, 2), real
+            metrics = self.losses(self.judge(d_params, layout, reals, drawn.images))
+            for name, weight, term in self.further_terms(state, pairs["label"], reals, drawn.images):
+                metrics |= {name: term, "loss": metrics["loss"] + weight * term}
             return (metrics["loss"], metrics["loss_d"]), metrics
 
         _, backward, metrics = jax.vjp(losses_of, g.params, d.params, has_aux=True)
@@ -148,6 +164,27 @@ class SlnpGan:
                 matching += jnp.abs(found - wanted).mean(dtype=jnp.float32) / len(fake.features)
         return {"loss": adv + self.w_features * matching, "loss_adv": adv, "loss_features": matching, "loss_d": d}
 
+    def further_terms(self, state: State, labels: jax.Array, reals: Tree, fakes: Tree) -> Iterator[Term]:
+        """Distances from the real image, which teach from the first step, when a discriminator knows nothing yet."""
+        commonest = int(
+            np.argmax(self.label_loss.class_pixels)
+        )  # Ignored pixels must be drawn too, and weigh as it does.
+        weights = self.label_loss.weighted(jnp.ones(labels.shape), jnp.where(labels == IGNORE, commonest, labels))
+
+        def distance(a: jax.Array, b: jax.Array | float) -> jax.Array:
+            return masked_mean(jnp.abs(a - b).mean(-1, jnp.float32), jax.image.resize(weights, a.shape[:3], "linear"))
+
+        def features(images: jax.Array) -> list[jax.Array]:
+            return [tap.values for tap in self.perceiver.features(state.extras["perceiver"], (images + 1) * 127.5)[:4]]
+
+        if self.w_pixels:
+            yield "loss_pixels", self.w_pixels, distance(reals[0], fakes[0]) + distance(reals[1], fakes[1])
+        if self.w_perceptual:
+            terms = [
+                distance(a, b) / distance(a, 0) for a, b in zip(features(reals[1]), features(fakes[1]), strict=True)
+            ]
+            yield "loss_perceptual", self.w_perceptual, jnp.stack(terms).mean()
+
 
 def recipe(run: "Run") -> None:
     data, classes, steps = run.domains.data, run.dataset.classes, run.settings.steps
@@ -158,22 +195,35 @@ def recipe(run: "Run") -> None:
         f"{SMALLEST_SIDE} up. data.scale_range enlarges them before the crop, and must not go under 1. "
         "See configs/camvid_synthesis.py.",
     )
-    given = {"classes": len(classes), "size": data.crop_size, "dtype": run.settings.precision, "steps": steps}
-    optimizer = from_section(Optimizer, run.config["optimizer"]).build(steps)
-    method = from_section(SlnpGan, run.config["slnp_gan"], optimizer=optimizer, **given)
+    perceiver = Architecture(run.architecture.backbone, output_stride=32).build(1, run.settings.precision)
+    method = from_section(
+        SlnpGan,
+        run.config["slnp_gan"],
+        size=data.crop_size,
+        dtype=run.settings.precision,
+        optimizer=from_section(Optimizer, run.config["optimizer"]).build(steps),
+        steps=steps,
+        perceiver=perceiver,
+        label_loss=run.label_loss,
+    )
     judges = Judges.load(method.segmenter, method.inception, classes, "slnp_gan.")
     for split in ("val", run.dataset.final_split):
         judges.check(run.dataset[split], split)
 
-    prior: Variables = {}
+    frozen: dict[str, Variables] = {}
+    if method.w_perceptual:
+        variables = perceiver.initial_variables(jax.random.key(run.seed("perceiver")))
+        frozen["perceiver"] = with_pretrained(variables, perceiver.backbone, run.architecture.weights)
     if method.prior:
         vae_steps = max(round(method.vae_length * steps), 1)
         first = NoisePrior(vae.Vae(method.width, method.dtype), method.vae_optimizer.build(vae_steps), vae_steps)
-        prior = run.fit("vae", first, {"labeled": synthesis.stream(run, (vae.SIDE, vae.SIDE))}).nets["vae"].variables
+        images = {"labeled": synthesis.stream(run, (vae.SIDE, vae.SIDE))}
+        frozen["prior"] = run.fit("vae", first, lambda _: images).nets["vae"].variables
 
     def generator_of(state: State) -> Synthesizer:
+        prior = {"prior": state.extras["prior"]} if method.prior else {}
         return Synthesizer(
-            method.shape, classes, {"generators": state.nets["generators"].variables, **state.extras}, method.dtype
+            method.shape, classes, {"generators": state.nets["generators"].variables, **prior}, method.dtype
         )
 
-    run.finish(synthesis.train(run, "gan", method, prior, generator_of, judges))
+    run.finish(synthesis.train(run, "gan", method, frozen, generator_of, judges))

@@ -49,6 +49,7 @@ class Spns(Supervised):
     normalization: bool = True
 
     streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+    takes_features: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for key in ("tau_p", "tau_n", "kappa_p", "kappa_n", "class_balance"):

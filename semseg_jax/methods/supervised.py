@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from semseg_jax.models.segmenter import Segmenter
+from semseg_jax.models.segmenter import Segmenter, inputs_of
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
 from semseg_jax.settings import from_section
@@ -25,6 +25,7 @@ class Supervised:
     steps: int
 
     streams: ClassVar[tuple[str, ...]] = ("labeled",)
+    takes_features: ClassVar[bool] = True
 
     @classmethod
     def of(cls, run: "Run", section: dict[str, Any] | None = None, length: float = 1.0, **optimizer: Any) -> Self:
@@ -37,8 +38,8 @@ class Supervised:
             cls,
             section or {},
             segmenter=run.segmenter,
-            optimizer=from_section(Optimizer, run.config["optimizer"] | optimizer).build(steps),
-            label_loss=from_section(LabelLoss, run.config["loss"], class_pixels=run.dataset.class_pixels),
+            optimizer=from_section(Optimizer, run.config["optimizer"] | optimizer).build(steps, run.segmenter.frozen),
+            label_loss=run.label_loss,
             steps=steps,
         )
 
@@ -49,7 +50,7 @@ class Supervised:
         net, labeled = state.nets["segmenter"], batch["labeled"]
 
         def loss_of(params: Tree) -> tuple[jax.Array, Variables]:
-            logits, collections = self.segmenter.training_logits(params, net.collections, labeled["image"], key)
+            logits, collections = self.segmenter.training_logits(params, net.collections, inputs_of(labeled), key)
             return self.label_loss(logits, labeled["label"]), collections
 
         (loss, collections), gradients = jax.value_and_grad(loss_of, has_aux=True)(net.params)

@@ -21,6 +21,7 @@ class Head(nn.Module):
     width: int  # of hidden layers, where the head has any
 
     # The head is given the deepest feature map at each of these strides, capped at the output stride.
+    # At stride 1 it is given the normalised image.
     strides: ClassVar[tuple[int, ...]] = (32,)
     output_stride: ClassVar[int] = 8  # what the backbone is dilated to, unless the config says otherwise; 32 is fixed
     multiple: ClassVar[int] = 1  # the image is padded until its sides are multiples of this

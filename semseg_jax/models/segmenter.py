@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
 import flax.linen as nn
@@ -15,6 +15,7 @@ from semseg_jax.models import efficientnet, heads
 from semseg_jax.models.backbone import Backbone
 from semseg_jax.models.dinov2 import DinoV2
 from semseg_jax.models.dpt import Dpt
+from semseg_jax.models.guided import Guided
 from semseg_jax.models.layers import SelfAttention
 from semseg_jax.models.nas_fpn import NasFpn
 from semseg_jax.models.resnet import ResNet
@@ -26,6 +27,20 @@ IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
 
 # Changes the backbone's features before the head reads them.
 Perturb = Callable[[list[FeatureMap]], list[FeatureMap]]
+
+
+class Encoded(NamedTuple):
+    """Images beside what a frozen transformer made of them, which the segmenter takes in the place of images."""
+
+    images: jax.Array
+    features: jax.Array  # [B, h, w, 4 C]: its taps, joined
+
+
+Inputs = jax.Array | Encoded
+
+
+def inputs_of(fields: Mapping[str, jax.Array]) -> Inputs:
+    return Encoded(fields["image"], fields["features"]) if "features" in fields else fields["image"]
 
 
 class BackboneEntry(NamedTuple):
@@ -56,6 +71,7 @@ HEADS: dict[str, Callable[["Architecture", int], heads.Head]] = {
     "encoder_decoder": lambda a, classes: heads.EncoderDecoder(classes, a.head_width, a.learned_fusion),
     "nas_fpn": lambda a, classes: NasFpn(classes, a.head_width, a.pyramid_cells),
     "dpt": lambda a, classes: Dpt(classes, a.head_width),
+    "guided": lambda a, classes: Guided(classes, a.head_width),
 }
 
 
@@ -72,12 +88,17 @@ class Architecture:
     learned_fusion: bool = False
     pyramid_cells: int = 7
     dropout: float = 0.0  # of whole channels, just before the classifier
+    frozen: bool = False  # the backbone, with its batch statistics
 
     def __post_init__(self) -> None:
         choose("model.backbone", self.backbone, BACKBONES)
         choose("model.head", self.head, HEADS)
         require(set(self.attention) <= {1, 2, 3, 4}, "model.attention takes stages from 1 to 4, such as (3, 4) or ().")
         require(self.output_stride in (0, 8, 16, 32), "model.output_stride must be 8, 16, 32, or 0 for the head's own.")
+        require(
+            not (self.frozen and self.attention),
+            "model.attention lies within the backbone, so it needs model.frozen=false.",
+        )
         require(self.head_width > 0, "model.head_width must be positive.")
         require(self.pyramid_cells > 0, "model.pyramid_cells must be positive.")
         require(0 <= self.dropout < 1, "model.dropout must be at least 0 and under 1.")
@@ -85,7 +106,9 @@ class Architecture:
     def build(self, classes: int, dtype: str = "float32") -> "Segmenter":
         head = HEADS[self.head](self, classes)
         output_stride = 32 if head.output_stride == 32 else self.output_stride or head.output_stride
-        return Segmenter(BACKBONES[self.backbone].module, head, output_stride, self.attention, dtype, self.dropout)
+        return Segmenter(
+            BACKBONES[self.backbone].module, head, output_stride, self.attention, dtype, self.dropout, self.frozen
+        )
 
 
 class Segmenter(nn.Module):
@@ -95,34 +118,50 @@ class Segmenter(nn.Module):
     attention: tuple[int, ...] = ()
     dtype: str = "float32"
     dropout: float = 0.0
+    frozen: bool = False
 
     def setup(self) -> None:
         self.after_stage = {str(stage): SelfAttention() for stage in self.attention}
         self.drop = nn.Dropout(self.dropout, broadcast_dims=(1, 2))
 
-    def __call__(self, images: jax.Array, train: bool = False, perturb: Perturb | None = None) -> jax.Array:
+    def __call__(self, inputs: Inputs, train: bool = False, perturb: Perturb | None = None) -> jax.Array:
         """RGB images [B, H, W, 3] in 0..255 -> float32 logits [B, H, W, classes]."""
-        return self.coarse(images, train, dropping=train, perturb=perturb).sampled(images.shape[1:3])
+        images = inputs.images if isinstance(inputs, Encoded) else inputs
+        return self.coarse(inputs, train, dropping=train, perturb=perturb).sampled(images.shape[1:3])
 
-    def coarse(self, images: jax.Array, train: bool, dropping: bool, perturb: Perturb | None = None) -> FeatureMap:
+    def coarse(self, inputs: Inputs, train: bool, dropping: bool, perturb: Perturb | None = None) -> FeatureMap:
         """The logits at the head's own stride."""
-        features = self.encode(images, train)
+        if isinstance(inputs, Encoded):
+            images, stride = inputs.images, self.backbone.multiple
+            taps = jnp.split(inputs.features.astype(self.dtype), 4, axis=-1)
+            features = [FeatureMap(tap, stride, ((stride - 1) / 2,) * 2) for tap in taps]
+        else:
+            images, features = inputs, self.encode(inputs, train)
         return self.decode(perturb(features) if perturb else features, images, train, dropping)
 
     def encode(self, images: jax.Array, train: bool) -> list[FeatureMap]:
         """All the backbone's feature maps, in `dtype`. They cover the image and its padding below and to the right."""
-        x = ((images - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(self.dtype)
         # One multiple after the other: a common one could be as large as 896.
-        height, width = _rounded_up(_rounded_up(x.shape[1:3], self.head.multiple), self.backbone.multiple)
-        x = jnp.pad(x, ((0, 0), (0, height - x.shape[1]), (0, width - x.shape[2]), (0, 0)), mode="reflect")
-        return self.backbone(x, train, self.output_stride, self._refine)
+        x = self._normalized(
+            images, _rounded_up(_rounded_up(images.shape[1:3], self.head.multiple), self.backbone.multiple)
+        )
+        features = self.backbone(x, train and not self.frozen, self.output_stride, self._refine)
+        return jax.lax.stop_gradient(features) if self.frozen else features
 
     def decode(self, features: list[FeatureMap], images: jax.Array, train: bool, dropping: bool) -> FeatureMap:
         """What `encode` made of `images` -> the logits at the head's own stride."""
         size = _rounded_up(images.shape[1:3], self.head.multiple)
-        drop = functools.partial(self.drop, deterministic=not dropping)
-        logits = self.head([self._fitted(features, stride, size) for stride in self.head.strides], train, drop)
+        image, drop = (
+            FeatureMap(self._normalized(images, size), 1),
+            functools.partial(self.drop, deterministic=not dropping),
+        )
+        read = [image if stride == 1 else self._fitted(features, stride, size) for stride in self.head.strides]
+        logits = self.head(read, train, drop)
         return logits.replace(values=logits.values.astype(jnp.promote_types(self.dtype, jnp.float32)))
+
+    def _normalized(self, images: jax.Array, size: tuple[int, ...]) -> jax.Array:
+        x = ((images - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(self.dtype)
+        return jnp.pad(x, ((0, 0), (0, size[0] - x.shape[1]), (0, size[1] - x.shape[2]), (0, 0)), mode="reflect")
 
     def _fitted(self, features: list[FeatureMap], stride: int, size: tuple[int, ...]) -> FeatureMap:
         """The map that the head reads where it declares `stride`, over an image of `size`."""
@@ -140,8 +179,17 @@ class Segmenter(nn.Module):
         return cast(Variables, jax.jit(self.init)(key, jnp.zeros((1, 64, 64, 3), jnp.uint8)))
 
     @nn.nowrap
-    def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
-        return cast(jax.Array, self.apply(variables, images))
+    def trained(self, params: Tree) -> Tree:
+        """Those of the weights that training changes."""
+        return {name: tree for name, tree in params.items() if not (self.frozen and name == "backbone")}
+
+    @nn.nowrap
+    def logits(self, variables: Variables, inputs: Inputs) -> jax.Array:
+        return cast(jax.Array, self.apply(variables, inputs))
+
+    @nn.nowrap
+    def features(self, variables: Variables, images: jax.Array) -> list[FeatureMap]:
+        return cast(list[FeatureMap], self.apply(variables, images, False, method="encode"))
 
     @nn.nowrap
     def sampled_logits(self, variables: Variables, images: jax.Array, key: jax.Array) -> FeatureMap:
@@ -150,11 +198,11 @@ class Segmenter(nn.Module):
 
     @nn.nowrap
     def training_logits(
-        self, params: Tree, collections: Variables, images: jax.Array, key: jax.Array, perturb: Perturb | None = None
+        self, params: Tree, collections: Variables, inputs: Inputs, key: jax.Array, perturb: Perturb | None = None
     ) -> tuple[jax.Array, Tree]:
         """Normalises by this batch's statistics, and returns the updated running ones too."""
         variables, rngs = {"params": params, **collections}, {"dropout": key}
-        logits, collections = self.apply(variables, images, True, perturb, mutable=list(collections), rngs=rngs)
+        logits, collections = self.apply(variables, inputs, True, perturb, mutable=list(collections), rngs=rngs)
         return logits, collections
 
 

@@ -62,8 +62,12 @@ class LabelLoss:
         losses, weights = pixel_cross_entropy(logits, labels), labels != IGNORE
         if self.ohem_threshold:
             weights = hard_pixels(jax.lax.stop_gradient(losses), weights, self.ohem_threshold, self.ohem_share)
-        if self.class_balance:
-            # The floor keeps a class of a few stray pixels from swamping every batch that holds it.
-            frequencies = np.maximum(np.array(self.class_pixels) / sum(self.class_pixels), 1e-4)
-            weights = weights * jnp.take(frequencies**-self.class_balance, labels.astype(int), mode="clip")
-        return masked_mean(losses, weights)
+        return masked_mean(losses, self.weighted(weights, labels))
+
+    def weighted(self, mask: jax.Array, labels: jax.Array) -> jax.Array:
+        """`mask`, times the weight of each pixel's class."""
+        if not self.class_balance:
+            return mask
+        # The floor keeps a class of a few stray pixels from swamping every batch that holds it.
+        frequencies = np.maximum(np.array(self.class_pixels) / sum(self.class_pixels), 1e-4)
+        return mask * jnp.take(frequencies**-self.class_balance, labels.astype(int), mode="clip")

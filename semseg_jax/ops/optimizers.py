@@ -43,11 +43,14 @@ class Optimizer:
         rise = optax.linear_schedule(self.learning_rate / warmup, self.learning_rate, warmup - 1)
         return optax.join_schedules([rise, decay], [warmup])
 
-    def build(self, steps: int) -> optax.GradientTransformation:
+    def build(self, steps: int, frozen_backbone: bool = False) -> optax.GradientTransformation:
         def group(multiplier: float) -> optax.GradientTransformation:
             return optax.chain(ALGORITHMS[self.name](self, self.rate(steps)), optax.scale(multiplier))
 
-        groups = {"backbone": group(1.0), "head": group(self.head_multiplier)}
+        groups = {
+            "backbone": optax.set_to_zero() if frozen_backbone else group(1.0),
+            "head": group(self.head_multiplier),
+        }
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
         # Frozen gradients are zeroed first, so that they do not count in the clipped norm.
         freeze = optax.masked(optax.set_to_zero(), lambda params: jax.tree.map("frozen".__eq__, self._groups(params)))

@@ -25,5 +25,7 @@ class Method(Protocol):
 class SegmentationMethod(Method, Protocol):
     """Its state has a net named `segmenter`."""
 
+    takes_features: ClassVar[bool]  # whether it can use a frozen encoder's stored `features`
+
     def predict(self, state: State, images: jax.Array) -> dict[str, jax.Array]:
         """Maps [B, H, W] to draw while training, by title: uint8 labels, or floats from 0 to 1."""

@@ -7,6 +7,7 @@ import hashlib
 import importlib.metadata
 import math
 import platform
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -32,9 +33,11 @@ from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.models.pretrained import with_pretrained
 from semseg_jax.models.segmenter import Architecture, Segmenter
+from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.settings import from_section
 from semseg_jax.state import State, Variables
 from semseg_jax.storage import read_json, write_json
+from semseg_jax.training import features
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.method import Method, SegmentationMethod
 from semseg_jax.training.previews import Previews
@@ -52,6 +55,7 @@ class Run:
         self.domains = Domains.of(config)
         self.architecture = from_section(Architecture, config["model"])
         self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
+        self.label_loss = from_section(LabelLoss, config["loss"], class_pixels=dataset.class_pixels)
         self.reports: dict[str, Any] = {}  # by stage, for results.json
         self._stages: dict[str, Scores] = {}
         self._produced = ""  # the fingerprint of the latest stored labels, which later stages learn from
@@ -60,7 +64,7 @@ class Run:
         self,
         stage: str,
         method: Method,
-        offered: Mapping[str, Stream],
+        offered: Callable[[State], Mapping[str, Stream]],
         start: Start = lambda pretrained: {},
         validate: Validate | None = None,
         batch_share: float = 1.0,
@@ -73,7 +77,7 @@ class Run:
             state = own.starting_state(checkpoints, start)
             if int(state.step) < method.steps:
                 self._record(stage).unlink(missing_ok=True)
-                state = own.go_on(state, checkpoints, offered, validate)
+                state = own.go_on(state, checkpoints, offered(state), validate)
         return state
 
     def train(self, stage: str, method: SegmentationMethod, batch_share: float = 1.0, **own_streams: Stream) -> Model:
@@ -96,7 +100,13 @@ class Run:
                 {f"val_{key}": scores[key] for key in ("miou", "pixel_accuracy")}, {"": previews.draw(state)}
             )
 
-        offered = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
+        def offered(state: State) -> Mapping[str, Stream]:
+            plain = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
+            reusable = self.segmenter.frozen and not self.segmenter.backbone.is_pyramid and method.takes_features
+            if not (reusable and self.settings.feature_scales):
+                return plain
+            return {name: self._encoded(name, plain[name], state) for name in method.streams}
+
         return self._scored(stage, self._model(self.fit(stage, method, offered, start, validate, batch_share)))
 
     def record(self, stage: str, compute: Callable[[], Scores]) -> None:
@@ -173,6 +183,7 @@ class Run:
             "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
             "versions": {"semseg-jax": semseg_jax.__version__, "python": platform.python_version(), **versions},
         }
+        shutil.rmtree(self.workdir.path / "features", ignore_errors=True)
         write_json(self.workdir.results, results)
 
     def seed(self, *purpose: str) -> int:
@@ -192,6 +203,13 @@ class Run:
     def _unlabeled_stream(self) -> Stream:
         examples, settings = self.dataset["unlabeled"], self.domains.deployed
         return Stream(len(examples), lambda i: {"image": examples[i].image(settings.long_side)}, settings)
+
+    def _encoded(self, name: str, stream: Stream, state: State) -> Stream:
+        """The limit on views may leave unlabelled images out, but never a labelled one."""
+        limit = max(self.settings.feature_views, stream.size if name == "labeled" else 0)
+        views = features.choose_views(stream, self.settings.feature_scales, limit, self.seed("views", name))
+        folder = self.workdir.path / "features" / name
+        return features.encoded(stream, views, self.segmenter, state.nets["segmenter"].variables, folder)
 
     def _model(self, state: State) -> Model:
         return Model(

@@ -3,6 +3,7 @@
 import dataclasses
 
 from semseg_jax.errors import require
+from semseg_jax.evaluation.predictor import check_scales
 
 # These never change a run's result, so they may differ when it resumes.
 FREE_KEYS = ("log_every", "evaluations", "checkpoint_every", "checkpoint_minutes")
@@ -13,12 +14,16 @@ class TrainSettings:
     steps: int = 20_000
     batch_size: int = 8  # images per stream, over all devices
     precision: str = "auto"
+    feature_scales: tuple[float, ...] = ()  # at which a frozen transformer's features are stored; () stores none
+    feature_views: int = 400  # the most that are stored for one stream
     log_every: int = 50
     evaluations: int = 10  # how often a stage is scored on val and drawn, its end included
     checkpoint_every: int = 1000
     checkpoint_minutes: float = 10.0
 
     def __post_init__(self) -> None:
-        for key in ("steps", "batch_size", *FREE_KEYS):
+        for key in ("steps", "batch_size", "feature_views", *FREE_KEYS):
             require(getattr(self, key) > 0, f"train.{key} must be positive.")
+        if self.feature_scales:
+            check_scales("train.feature_scales", self.feature_scales)
         require(self.precision in ("auto", "float32", "bfloat16"), "train.precision must be auto, float32 or bfloat16.")

@@ -47,7 +47,9 @@ def train(
         numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
         return Validation(numbers, sample_pictures(generator, shown))
 
-    state = run.fit(stage, method, {"labeled": stream(run, data.crop_size)}, lambda pretrained: start, validate)
+    state = run.fit(
+        stage, method, lambda _: {"labeled": stream(run, data.crop_size)}, lambda pretrained: start, validate
+    )
     generator = generator_of(state)
     run.record(stage, lambda: judges.score(generator, dataset[dataset.final_split], dataset.final_split))
     return generator

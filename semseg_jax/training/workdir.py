@@ -12,7 +12,7 @@ from semseg_jax.errors import UserError, require, some
 from semseg_jax.storage import read_json, write_json
 
 FORMAT = 1  # of run.json and the checkpoints
-PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "results.json", "model")
+PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "features", "results.json", "model")
 ENTRIES = ("run.json", "config.json", "tensorboard", "pictures", "parameters.txt", *PROGRESS)
 
 

@@ -166,3 +166,36 @@ def test_cityscapes_mapping_against_the_official_train_ids(real_data):
 def test_published_voc_lists(real_data, name, count):
     names = (real_data / "splits/pascal_train_aug.txt").read_text().split()
     assert len(lists.select(real_data / f"splits/pascal_{name}.txt", "key", names)) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "masks", "splits", "values", "names"),
+    [
+        ("ade20k", "images/{}", "annotations/{}", ("training", "validation"), (0, 3, 150), (None, "sky", "flag")),
+        (
+            "coco_stuff",
+            "images/{}2017",
+            "annotations/{}2017",
+            ("train", "val"),
+            (255, 0, 181),
+            (None, "person", "wood"),
+        ),
+        ("coco_stuff", "{}_img", "{}_label", ("train", "val"), (255, 9, 156), (None, "traffic light", "sky-other")),
+    ],
+)
+def test_scene_parsing_data_sets(tmp_path, name, images, masks, splits, values, names):
+    for seed, split in enumerate(splits):
+        save(tmp_path / images.format(split) / f"{seed}.jpg", scene(seed)[0])
+        save(tmp_path / masks.format(split) / f"{seed}.png", np.array(values, np.uint8)[scene(seed)[1]])
+    source = open_source(DataSettings(name, str(tmp_path)))
+    named = np.array([*source.classes.names, *[None] * 255])[source.val[0].labels(source.classes)]
+    assert ([example.name for example in source.train], len(source.classes)) == (["0"], 150 + 32 * (name != "ade20k"))
+    np.testing.assert_array_equal(named, np.array(names)[scene(1)[1]])
+
+
+@pytest.mark.full
+def test_real_instance_maps(real_data):
+    for name in ("coco_stuff", "cityscapes"):
+        source = open_source(DataSettings(name, str(real_data / "samples" / name)))
+        example = source.train[0]
+        assert len(np.unique(example.instances())) > len(np.unique(example.labels(source.classes)))

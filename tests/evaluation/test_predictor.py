@@ -12,7 +12,7 @@ from semseg_jax.evaluation.predictor import Predictor, PredictSettings
 class Brightest:
     """Each pixel's class is its brightest channel."""
 
-    head = SimpleNamespace(classes=3)
+    head, backbone = SimpleNamespace(classes=3), SimpleNamespace(multiple=1, is_pyramid=True)
 
     def __init__(self):
         self.compiled = []

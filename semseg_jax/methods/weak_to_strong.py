@@ -1,0 +1,163 @@
+"""Weak-to-strong consistency (UniMatch V2), and by switches FixMatch, Mean Teacher, CutMix, DAFormer and MIC.
+
+A teacher, the student's moving average, labels a plain view of each unlabelled image. The student must find those
+labels in strongly changed views. See docs/methods/weak_to_strong.md.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from semseg_jax.console import warn
+from semseg_jax.data.crops import MEAN_COLOR
+from semseg_jax.data.rare_classes import favoring_rare_classes
+from semseg_jax.errors import require
+from semseg_jax.methods.supervised import Supervised
+from semseg_jax.models.segmenter import Perturb, inputs_of
+from semseg_jax.ops import mixing
+from semseg_jax.ops.colors import strong_colors
+from semseg_jax.ops.losses import LabelLoss, masked_mean, pixel_cross_entropy
+from semseg_jax.ops.mixing import Fields
+from semseg_jax.ops.resize import FeatureMap
+from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class WeakToStrong(Supervised):
+    threshold: float = 0.95
+    ema_decay: float = 0.996  # 0 makes the student its own teacher
+    w_unlabeled: float = 1.0
+    start: float = 0.0  # the share of the run that passes before the unlabelled images count
+    squared: bool = False  # the squared error of the probabilities, in the place of cross-entropy on the top class
+    class_balance: float = 0.0  # as loss.class_balance, for the teacher's labels
+
+    strong_views: int = 2
+    jitter: float = 0.8  # This and the next three are probabilities.
+    grey: float = 0.2
+    blur: float = 0.5
+    cutmix: float = 0.5
+    complementary_dropout: bool = True
+
+    class_mix: bool = False
+    rare_class_temperature: float = 0.0  # 0 is off
+    masked_share: float = 0.0  # of the blocks of one more view; 0 is no such view
+    masked_block: int = 64
+
+    streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
+
+    def __post_init__(self) -> None:
+        for key in ("threshold", "jitter", "grey", "blur", "cutmix", "class_balance"):
+            require(0 <= getattr(self, key) <= 1, f"weak_to_strong.{key} must be between 0 and 1.")
+        for key in ("ema_decay", "start", "masked_share"):
+            require(0 <= getattr(self, key) < 1, f"weak_to_strong.{key} must be at least 0 and under 1.")
+        for key in ("w_unlabeled", "rare_class_temperature"):
+            require(getattr(self, key) >= 0, f"weak_to_strong.{key} must not be negative.")
+        require(self.strong_views in (1, 2), "weak_to_strong.strong_views must be 1 or 2.")
+        require(self.masked_block > 0, "weak_to_strong.masked_block must be positive.")
+
+    def init(self, key: jax.Array, segmenter: Variables) -> State:
+        return super().init(key, segmenter).replace(extras={"teacher": self.segmenter.trained(segmenter["params"])})
+
+    def update(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        net, (view_key, loss_key) = state.nets["segmenter"], jax.random.split(key)
+        weak = self.labeled_by_teacher(state, batch["unlabeled"])
+        views = self.views(view_key, weak, batch["labeled"])
+        backward = jax.grad(self.loss, has_aux=True)
+        gradients, (collections, metrics) = backward(net.params, state, batch["labeled"], views, loss_key)
+        net, decay = net.updated(self.optimizer, gradients, collections), self.teacher_decay(state.step)
+        teacher = jax.tree.map(
+            lambda old, new: new + decay * (old - new), state.extras["teacher"], self.segmenter.trained(net.params)
+        )
+        confident = masked_mean((weak["confidence"] >= self.threshold).astype(jnp.float32), weak["valid"])
+        return state.advanced({"teacher": teacher}, segmenter=net), {**metrics, "confident_share": confident}
+
+    def teacher_decay(self, step: jax.Array) -> jax.Array:
+        return jnp.minimum(1 - 1 / (step + 1), self.ema_decay)
+
+    def labeled_by_teacher(self, state: State, unlabeled: Fields) -> Fields:
+        """Adds the teacher's `label` and `confidence`. Its batch norms use the student's running statistics."""
+        net = state.nets["segmenter"]
+        teacher = {**net.variables, "params": {**net.params, **state.extras["teacher"]}}
+        probabilities = jax.nn.softmax(self.segmenter.logits(teacher, inputs_of(unlabeled)))
+        target = probabilities if self.squared else probabilities.argmax(-1).astype(jnp.uint8)
+        return {**unlabeled, "label": target, "confidence": probabilities.max(-1)}
+
+    def views(self, key: jax.Array, weak: Fields, labeled: Fields) -> dict[str, Fields]:
+        """What the student sees of the unlabelled images, each view with the labels that go with it."""
+
+        def colored(key: jax.Array, fields: Fields) -> Fields:
+            return {**fields, "image": strong_colors(key, fields["image"], self.jitter, self.grey, self.blur)}
+
+        views = {}
+        for index in range(self.strong_views):
+            mix_key, color_key, box_key = jax.random.split(jax.random.fold_in(key, index), 3)
+            view = colored(color_key, self.with_classes_of(mix_key, labeled, weak) if self.class_mix else weak)
+            views[f"strong{index + 1}"] = mixing.cutmix(box_key, view, self.cutmix) if self.cutmix else view
+        if self.masked_share:
+            block_key, color_key = jax.random.split(jax.random.fold_in(key, self.strong_views))
+            view, blank = colored(color_key, weak), {"image": jnp.array(MEAN_COLOR), "features": jnp.zeros((), int)}
+            hidden = mixing.random_blocks(block_key, weak["valid"].shape, self.masked_block, self.masked_share)
+            views["masked"] = {**view, **mixing.pasted(hidden, blank, {k: view[k] for k in blank if k in view})}
+        return views
+
+    def with_classes_of(self, key: jax.Array, labeled: Fields, weak: Fields) -> Fields:
+        """Pastes half of each labelled image's classes, whose labels are certain."""
+        classes, labels = self.segmenter.head.classes, labeled["label"]
+        certain = {"label": jax.nn.one_hot(labels, classes) if self.squared else labels, "confidence": jnp.ones(())}
+        return mixing.pasted(mixing.half_of_the_classes(key, labels, classes), {**labeled, **certain}, weak)
+
+    def loss(
+        self, params: Tree, state: State, labeled: Fields, views: dict[str, Fields], key: jax.Array
+    ) -> tuple[jax.Array, Tree]:
+        """L = (L_labelled + w_unlabeled (the strong views' mean L + the masked view's L)) / 2."""
+        *keys, channel_key = jax.random.split(key, len(views) + 2)
+        collections, terms = state.nets["segmenter"].collections, {}
+        for (name, view), own_key in zip(views.items(), keys[1:], strict=True):
+            perturb = self.channel_dropout(channel_key, name) if self.complementary_dropout else None
+            # Strong views are not what the model will meet, so their statistics are not kept.
+            logits, _ = self.segmenter.training_logits(params, collections, inputs_of(view), own_key, perturb)
+            terms[name] = self.consistency(logits, view)
+        logits, collections = self.segmenter.training_logits(params, collections, inputs_of(labeled), keys[0])
+        supervised = self.label_loss(logits, labeled["label"])
+        unlabeled = sum(term / (1 if name == "masked" else self.strong_views) for name, term in terms.items())
+        loss = (supervised + self.w_unlabeled * (state.step >= round(self.start * self.steps)) * unlabeled) / 2
+        metrics = {"loss": loss, "loss_labeled": supervised, **{f"loss_{name}": term for name, term in terms.items()}}
+        return loss, (collections, metrics)
+
+    def consistency(self, logits: jax.Array, view: Fields) -> jax.Array:
+        """The sum over the confident pixels, divided by all that are not padding."""
+        confident, weights = view["confidence"] >= self.threshold, view["valid"]
+        if self.squared:
+            return masked_mean(jnp.square(jax.nn.softmax(logits) - view["label"]).sum(-1) * confident, weights)
+        weights = LabelLoss(self.label_loss.class_pixels, self.class_balance).weighted(weights, view["label"])
+        return masked_mean(pixel_cross_entropy(logits, jnp.where(confident, view["label"], IGNORE)), weights)
+
+    def channel_dropout(self, key: jax.Array, view: str) -> Perturb | None:
+        """The first strong view keeps a random half of the channels, doubled, and the second the other half."""
+
+        def perturb(features: list[FeatureMap]) -> list[FeatureMap]:
+            (half_key, exempt_key), batch = jax.random.split(key), len(features[0].values)
+            kept = jax.random.bernoulli(half_key, 0.5, (batch, max(f.values.shape[-1] for f in features)))
+            exempt = jax.random.permutation(exempt_key, batch) < batch // 2
+            factors = jnp.where(exempt[:, None], 1, 2 * (kept ^ (view == "strong2")))[:, None, None]
+            return [f.replace(values=f.values * factors[..., : f.values.shape[-1]]) for f in features]
+
+        return None if view == "masked" else perturb
+
+
+def recipe(run: "Run") -> None:
+    method, labeled = WeakToStrong.of(run, run.config["weak_to_strong"]), run.labeled_stream()
+    require(
+        not method.class_mix or len(set(run.domains.crop_sizes)) == 1,
+        "weak_to_strong.class_mix pastes one crop onto another, so target.crop_size must equal data.crop_size.",
+    )
+    if method.rare_class_temperature:
+        labeled = favoring_rare_classes(labeled, run.labeled_examples(), run.dataset, method.rare_class_temperature)
+    if not run.dataset["unlabeled"]:
+        warn("there are no unlabelled images, so training is on the labelled ones alone.")
+    run.finish(run.train("main", method if run.dataset["unlabeled"] else Supervised.of(run), labeled=labeled))

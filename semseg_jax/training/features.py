@@ -1,0 +1,101 @@
+"""A frozen encoder's features, computed once for a few whole views of each image and then only cropped.
+
+Each view is a folder of arrays, which are mapped into memory. So a run that resumes has them still, and how many fit is
+a matter of the disk.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from semseg_jax import devices
+from semseg_jax.console import track
+from semseg_jax.data.crops import Fields, crop_on_grid, padded_to
+from semseg_jax.data.examples import read_ahead
+from semseg_jax.data.images import resize_image, resize_labels, scaled_size
+from semseg_jax.data.streams import Stream
+from semseg_jax.errors import UserError
+from semseg_jax.evaluation.predictor import extend, padded_size
+from semseg_jax.models.segmenter import Segmenter
+from semseg_jax.state import Variables
+from semseg_jax.storage import atomic
+
+
+class View(NamedTuple):
+    example: int
+    scale: float
+    mirrored: bool
+
+
+def choose_views(stream: Stream, scales: Sequence[float], limit: int, seed: int) -> list[View]:
+    """In rounds, each of which gives every example one more of its forms, until there are `limit` views."""
+    forms = list(itertools.product((False, True) if stream.settings.flip else (False,), scales))
+    order = np.random.RandomState(seed).permutation(stream.size).tolist()
+    views = (
+        (index, forms[(place + turn) % len(forms)]) for turn in range(len(forms)) for place, index in enumerate(order)
+    )
+    return [View(index, scale, mirrored) for index, (mirrored, scale) in itertools.islice(views, limit)]
+
+
+@functools.cache
+def _encoder(segmenter: Segmenter) -> jax.stages.Wrapped:
+    def encode(variables: Variables, images: jax.Array) -> jax.Array:
+        return jnp.concatenate([tap.values[0] for tap in segmenter.features(variables, images)], -1).astype(jnp.float16)
+
+    return jax.jit(encode, compiler_options=devices.compiler_options())
+
+
+def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variables: Variables, folder: Path) -> Stream:
+    """A stream of `views`, whose fields include their `features`. Views that `folder` lacks are computed first."""
+    cell, placed = segmenter.backbone.multiple, jax.device_put(variables, jax.local_devices()[0])
+
+    def with_features(fields: Fields) -> Fields:
+        height, width = size = fields["image"].shape[:2]
+        rows, columns = -(-height // cell), -(-width // cell)
+        features = _encoder(segmenter)(placed, extend(fields["image"], padded_size(size, segmenter))[None])
+        fields |= {"image": extend(fields["image"], (rows * cell, columns * cell)), "valid": np.ones(size, bool)}
+        return padded_to(fields, (rows * cell, columns * cell)) | {"features": np.asarray(features)[:rows, :columns]}
+
+    paths = [folder / "{}-{}-{:d}".format(*view) for view in views]
+    missing = {path: view for path, view in zip(paths, views, strict=True) if not path.exists()}
+    computed = map(with_features, read_ahead(functools.partial(_fields, stream.read), missing.values()))
+    for _ in track(
+        read_ahead(lambda pair: _write(*pair), zip(missing, computed, strict=True)), "Encoding", len(missing)
+    ):
+        pass
+    chances = None
+    if stream.chances is not None:
+        examples = np.array([view.example for view in views])
+        chances = stream.chances[examples] / np.bincount(examples)[examples]
+    return dataclasses.replace(
+        stream, size=len(views), read=lambda i: _read(paths[i]), crop=crop_on_grid, chances=chances
+    )
+
+
+def _fields(read: Callable[[int], Fields], view: View) -> Fields:
+    def changed(name: str, field: np.ndarray) -> np.ndarray:
+        field = (resize_image if name == "image" else resize_labels)(field, scaled_size(field.shape, view.scale))
+        return np.ascontiguousarray(field[:, ::-1]) if view.mirrored else field
+
+    return {name: changed(name, field) for name, field in read(view.example).items()}
+
+
+def _write(path: Path, fields: Fields) -> None:
+    with atomic(path) as partial:
+        partial.mkdir()
+        for name, field in fields.items():
+            np.save(partial / name, field)
+
+
+def _read(path: Path) -> Fields:
+    try:
+        return {file.stem: np.load(file, mmap_mode="r") for file in path.iterdir()}
+    except (ValueError, EOFError) as error:
+        raise UserError(f"{path} is damaged. Delete it and repeat the command.") from error
