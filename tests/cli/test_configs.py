@@ -90,7 +90,13 @@ def test_every_key_is_documented():
     keys = {
         re.sub(r"(_optimizer)\..*", r"\1", key.replace("target.", "data.")) for key in flatten(defaults().to_dict())
     }
-    assert [key for key in keys if f"`{key}`" not in text] == []
+
+    def is_documented(key):
+        section, _, name = key.partition(".")
+        page = ROOT / f"docs/methods/{section}.md"
+        return f"`{key}`" in text or (page.exists() and f"`{name}`" in page.read_text())
+
+    assert [key for key in keys if not is_documented(key)] == []
 
 
 def test_every_package_is_shipped():
