@@ -14,8 +14,8 @@ def get_config() -> ConfigDict:
     config.data.update(name="camvid", look="day", eval_split="test", crop_size=(193, 193), scale_range=(0.75, 1.5))
     config.target.update(name="camvid", look="dusk")
     config.model.update(backbone="resnet18", head="encoder_decoder", output_stride=16)
-    config.train.update(steps=600, batch_size=4, evaluations=1)
+    config.train.update(steps=1000, batch_size=4, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=2e-3, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.5
-    config.multilevel_adaptation.update(discriminator_width=32)
+    config.multilevel_adaptation.update(discriminator_width=32, stage1_length=0.5)
     return config

@@ -3,8 +3,8 @@
 #
 #     [PYTHON=python] [PEER_PYTHON=python-with-torch] experiments/accelerator.sh FOLDER [benchmark options]
 #
-# FOLDER receives benchmark.md, benchmark.log, labelling.log, and for each config train.log, results.json,
-# metrics.jsonl and config.json. A part that fails does not stop the others, but makes the exit status 1.
+# FOLDER receives benchmark.md, benchmark.log, labelling.log, layers.log, and for each config train.log,
+# results.json, metrics.jsonl and config.json. A part that fails does not stop the others, but makes the exit status 1.
 set -uo pipefail
 shopt -s nullglob
 
@@ -26,6 +26,7 @@ trap 'rm -rf "$runs"' EXIT
 "$python" -m experiments.benchmarks --peer-python "${PEER_PYTHON:-$python}" --forms published bfloat16 \
     --output "$folder/benchmark.md" "$@" 2>&1 | tee "$folder/benchmark.log" || status=1
 "$python" -m experiments.benchmarks.labelling 2>&1 | tee "$folder/labelling.log" || status=1
+"$python" -m experiments.benchmarks.layers 2>&1 | tee "$folder/layers.log" || status=1
 
 for config in configs/quickstart.py configs/scenes_*.py; do
     name=$(basename "$config" .py)

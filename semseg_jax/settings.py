@@ -10,6 +10,7 @@ from flax import traverse_util
 from semseg_jax.errors import UserError
 
 T = TypeVar("T")
+Config = Mapping[str, Any]  # a checked one, as plain values by section
 
 
 def defaults_of(cls: Any) -> dict[str, Any]:

@@ -9,14 +9,18 @@ import semseg_jax
 from experiments.benchmarks import worker
 from experiments.benchmarks.worker import Job, Result, Step
 from semseg_jax import devices
+from semseg_jax.evaluation.synthesizer import Synthesizer, noise_for
 from semseg_jax.methods.adversarial import Adversarial
 from semseg_jax.methods.multilevel_adaptation import MultilevelAdaptation
+from semseg_jax.methods.slnp_gan import SlnpGan
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.segmenter import Architecture
+from semseg_jax.models.vae import Vae
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
-from semseg_jax.state import IGNORE, Tree
+from semseg_jax.state import IGNORE, Tree, Variables
 from semseg_jax.training.loop import jit_update
+from semseg_jax.training.method import Method
 
 PLANNED_STEPS = 20_000
 
@@ -47,17 +51,38 @@ def adaptation(job: Job) -> Step:
     return _stepper(method, job, batch)
 
 
+def _gan(job: Job) -> tuple[SlnpGan, Variables, Tree]:
+    optimizer, loss = Optimizer("amm_damped", 1e-4).build(PLANNED_STEPS), LabelLoss((1,) * job.classes)
+    method = SlnpGan((job.size, job.size), job.precision, optimizer, PLANNED_STEPS, None, loss)
+    pairs = _random_fields(job, method.size)
+    pairs["instances"] = pairs["label"] % method.instances
+    return method, {"prior": Vae(method.width).initial_variables(jax.random.key(0))}, pairs
+
+
+def gan(job: Job) -> Step:
+    method, frozen, pairs = _gan(job)
+    return _stepper(method, job, {"labeled": pairs}, frozen)
+
+
+def synthesize(job: Job) -> Step:
+    method, frozen, pairs = _gan(job)
+    variables = {"generators": method.shape.initial_variables(jax.random.key(0)), **frozen}
+    generator = Synthesizer(method.shape, None, variables, job.precision)
+    jobs = [(i, {name: pairs[name][i] for name in pairs} | {"noise": noise_for(i)}) for i in range(job.batch)]
+    return lambda: list(generator.draw_all(jobs))
+
+
 def _random_fields(job: Job, size: tuple[int, int]) -> Tree:
     random, shape = np.random.default_rng(size), (job.batch, *size)
     image, label = random.integers(0, 256, (*shape, 3), np.uint8), random.integers(0, job.classes, shape, np.uint8)
     return {"image": image, "label": label, "valid": np.ones(shape, bool)}
 
 
-def _stepper(method: Supervised, job: Job, batch: Tree = None) -> Step:
+def _stepper(method: Method, job: Job, batch: Tree = None, start: Variables | None = None) -> Step:
     batch = batch or {stream: _random_fields(job, (job.size, job.size)) for stream in method.streams}
     replicated, sharded = devices.shardings()
     key, update = jax.random.key(0), jit_update(method)
-    state = jax.device_put(method.init(key, method.segmenter.initial_variables(key)), replicated)
+    state = jax.device_put(method.init(key, start or method.segmenter.initial_variables(key)), replicated)
     batch = jax.device_put(batch, sharded)
     jax.block_until_ready((state, batch))
 

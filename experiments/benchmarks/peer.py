@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from experiments.benchmarks import peer_efficientnet, worker
+from experiments.benchmarks import peer_dinov2, peer_efficientnet, peer_gan, worker
 from experiments.benchmarks.worker import Job, Result, Step
 
 DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -67,17 +68,24 @@ class Form:
         self.job, self.device = job, "cuda" if job.device == "gpu" else "cpu"
         self.layout = torch.channels_last if job.channels_last else torch.contiguous_format
 
-    def network(self, module: nn.Module, resized: bool = True) -> Callable[[Tensor], Tensor]:
-        """Moves `module`, and returns a function that gives its float32 logits at the size of the crop."""
+    def placed(self, module: nn.Module) -> Callable[..., Any]:
+        """Moves `module`, and returns a function that runs it in the job's precision."""
         module.to(self.device, memory_format=self.layout)
         forward = torch.compile(module, dynamic=False) if self.job.compiled else module
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.job.precision == "bfloat16")(forward)
+
+    def network(self, module: nn.Module, resized: bool = True) -> Callable[[Tensor], Tensor]:
+        """As `placed`, for float32 logits at the size of the crop."""
+        forward = self.placed(module)
 
         def logits(x: Tensor) -> Tensor:
-            with torch.autocast(self.device, torch.bfloat16, enabled=self.job.precision == "bfloat16"):
-                coarse = forward(x).float()
+            coarse = forward(x).float()
             return F.interpolate(coarse, x.shape[2:], mode="bilinear", align_corners=True) if resized else coarse
 
         return logits
+
+    def one_hot(self, labels: Tensor, channels: int) -> Tensor:
+        return self.maps(channels, labels.shape[1:]).zero_().scatter_(1, labels[:, None], 1.0)
 
     def maps(self, channels: int, size: tuple[int, int] | None = None) -> Tensor:
         shape = (self.job.batch, channels, *(size or (self.job.size, self.job.size)))
@@ -125,7 +133,7 @@ def adversarial(job: Job) -> Step:
         prediction = labeled_pass()
         d_module.requires_grad_(True)
         (bce(d(prediction), False) / 2).backward()
-        (bce(d(form.maps(job.classes).zero_().scatter_(1, labels[:, None], 1.0)), True) / 2).backward()
+        (bce(d(form.one_hot(labels, job.classes)), True) / 2).backward()
         form.finish(sgd, adam)
 
     return step
@@ -176,16 +184,63 @@ def adaptation(job: Job) -> Step:
     return step
 
 
-def efficientnet(job: Job) -> Step:
-    form, module = Form(job), peer_efficientnet.Segmenter(job.classes, worker.PYRAMID_WIDTH, worker.PYRAMID_CELLS)
-    network, sgd = form.network(module), torch.optim.SGD(module.parameters(), 2.5e-4, 0.9, weight_decay=1e-5)
-    images, labels = form.maps(3).normal_(), form.labels()
+def _supervised(form: Form, module: nn.Module, optimizer: Callable[[list[Tensor]], torch.optim.Optimizer]) -> Step:
+    network, images, labels = form.network(module), form.maps(3).normal_(), form.labels()
+    stepping = optimizer([weight for weight in module.parameters() if weight.requires_grad])
 
     def step() -> None:
         F.cross_entropy(network(images), labels, ignore_index=IGNORE).backward()
-        form.finish(sgd)
+        form.finish(stepping)
 
     return step
+
+
+def efficientnet(job: Job) -> Step:
+    module = peer_efficientnet.Segmenter(job.classes, worker.PYRAMID_WIDTH, worker.PYRAMID_CELLS)
+    return _supervised(Form(job), module, lambda weights: torch.optim.SGD(weights, 2.5e-4, 0.9, weight_decay=1e-5))
+
+
+def frozen(job: Job) -> Step:
+    return _supervised(Form(job), peer_dinov2.Segmenter(job.classes, job.size), torch.optim.AdamW)
+
+
+def _generator(form: Form) -> tuple[nn.Module, Callable[[], tuple[list[Tensor], list[Tensor]]]]:
+    """The module, and a function that gives the one-hot maps and the images, at both sizes."""
+    channels, labels = form.job.classes + 1, form.labels()
+    module, instances = peer_gan.Generators(channels, form.job.size), labels % peer_gan.SLOTS
+    g, classes = form.placed(module), labels[:, 0, : peer_gan.SLOTS]
+
+    def draw() -> tuple[list[Tensor], list[Tensor]]:
+        maps = [form.one_hot(labels[:, ::2, ::2], channels), form.one_hot(labels, channels)]
+        return maps, g(maps, instances, classes)
+
+    return module, draw
+
+
+def gan(job: Job) -> Step:
+    """As in ours, one forward pass serves both losses. It steps with Adam, which is less work than AMM."""
+    form, d_modules = Form(job), nn.ModuleList(peer_gan.Discriminator(job.classes + 1) for _ in range(2))
+    (g_module, draw), ds, real = _generator(form), list(map(form.placed, d_modules)), form.maps(3).uniform_(-1, 1)
+    g_weights, d_weights = ([w for w in module.parameters() if w.requires_grad] for module in (g_module, d_modules))
+    optimizers = torch.optim.Adam(g_weights, 1e-4), torch.optim.Adam(d_weights, 4e-4)
+
+    def step() -> None:
+        g_loss = d_loss = 0
+        for d, one_hot, fake, truth in zip(ds, *draw(), (F.avg_pool2d(real, 2), real), strict=True):
+            (*wanted, on_real), (*found, on_fake) = d(truth, one_hot), d(fake, one_hot)
+            matching = sum(F.l1_loss(a, b.detach()).float() for a, b in zip(found, wanted, strict=True)) / len(found)
+            g_loss += bce(on_fake.float(), True) + 10 * matching
+            d_loss += (bce(on_real.float(), True) + bce(on_fake.float(), False)) / 2
+        d_loss.backward(inputs=d_weights, retain_graph=True)
+        g_loss.backward(inputs=g_weights)
+        form.finish(*optimizers)
+
+    return step
+
+
+def synthesize(job: Job) -> Step:
+    _, draw = _generator(Form(job))
+    return torch.no_grad()(lambda: ((draw()[1][1].float() + 1) * 127.5).round().byte().cpu())
 
 
 def main(job: Job) -> None:

@@ -38,6 +38,20 @@ ROWS = {
         size=512,
         classes=19,
     ),
+    "gan": Row(
+        "SLNP-GAN step: {classes} classes, {batch} images of {size}x{size}",
+        "gan",
+        batch={"cpu": 2, "gpu": 16},
+        size=256,
+        classes=182,
+    ),
+    "synthesize": Row(
+        "Synthesis: {classes} classes, {batch} label maps of {size}x{size} to images",
+        "synthesize",
+        batch={"cpu": 4, "gpu": 16},
+        size=256,
+        classes=182,
+    ),
 }
 
 PEER_FORMS = {

@@ -10,17 +10,19 @@ from semseg_jax.data import dataset, survey
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.domains import Domains
 from semseg_jax.data.examples import Example
+from semseg_jax.data.inference import check_values
 from semseg_jax.data.roles import SCORED
 from semseg_jax.data.sources import folder
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.folders import predict_folder
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.realism import Judges
-from semseg_jax.evaluation.saved import kind_of
+from semseg_jax.evaluation.saved import describe
 from semseg_jax.evaluation.scores import score
 from semseg_jax.evaluation.synthesized_folders import Synthesis
 from semseg_jax.evaluation.synthesizer import Synthesizer
-from semseg_jax.methods import METHODS
+from semseg_jax.methods import METHODS, Entry
+from semseg_jax.settings import Config
 from semseg_jax.storage import read_json, write_json
 from semseg_jax.training.start import plan
 from semseg_jax.training.workdir import Workdir
@@ -28,9 +30,10 @@ from semseg_jax.training.workdir import Workdir
 
 def train(arguments: Namespace, overrides: list[str]) -> int:
     config, default_workdir = load_config(arguments.config, overrides)
+    entry = _method(config)
     from semseg_jax.training.run import Run  # Orbax takes a second to import, which a config error need not wait.
 
-    workdir, entry = Workdir(arguments.workdir or default_workdir), METHODS[config["method"]["name"]]
+    workdir = Workdir(arguments.workdir or default_workdir)
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
@@ -52,7 +55,7 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
 
 def check(arguments: Namespace, overrides: list[str]) -> int:
     config, _ = load_config(arguments.config, overrides)
-    workdir, entry = arguments.workdir and Workdir(arguments.workdir), METHODS[config["method"]["name"]]
+    workdir, entry = arguments.workdir and Workdir(arguments.workdir), _method(config)
     reports.show_dataset(plan(config, workdir, entry.reads_unlabeled, entry.paths).dataset)
     return 0
 
@@ -62,12 +65,13 @@ def evaluate(arguments: Namespace, overrides: list[str]) -> int:
     require(
         not (arguments.output and arguments.output.exists()), f"{arguments.output} exists. Choose another --output."
     )
-    is_generator = kind_of(arguments.workdir) == "generator"
+    kind = describe(arguments.workdir)[1]["kind"]
+    is_generator = kind == "generator"
     foreign = ("scales", "flip", "tile") if is_generator else ("segmenter", "inception")
     for flag in foreign:
         require(
             getattr(arguments, flag) is None,
-            f"{arguments.workdir} holds a {kind_of(arguments.workdir)}, for which --{flag} does not apply.",
+            f"{arguments.workdir} holds a {kind}, for which --{flag} does not apply.",
         )
     if is_generator:
         generator = _generator(arguments)
@@ -90,8 +94,15 @@ def predict(arguments: Namespace, overrides: list[str]) -> int:
 def synthesize(arguments: Namespace, overrides: list[str]) -> int:
     require(1 <= arguments.samples <= 10_000, "--samples must be from 1 to 10000.")
     synthesis = Synthesis(_generator(arguments), arguments.samples, arguments.seed, arguments.native)
-    written, skipped = synthesis.run(arguments.masks, arguments.instances, arguments.output)
-    return _finished(f"Wrote {written} images and their masks to {arguments.output}", skipped)
+    written, kept, skipped = synthesis.run(arguments.masks, arguments.instances, arguments.output)
+    already = f", beside {kept} that were there" if kept else ""
+    return _finished(f"Wrote {written} images and their masks to {arguments.output}{already}", skipped)
+
+
+def _method(config: Config) -> Entry:
+    entry = METHODS[config["method"]["name"]]
+    entry.check(config, Domains.of(config))
+    return entry
 
 
 def _finished(message: str, skipped: int) -> int:
@@ -131,7 +142,7 @@ def _given_examples(arguments: Namespace, classes: Classes) -> Sequence[Example]
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
     summaries = survey.summarize_all(examples)
     survey.class_pixels(summaries, classes)
-    survey.check_not_binary(summaries, classes, f"the masks in {arguments.masks}")
+    check_values(summaries, classes, f"the masks in {arguments.masks}")
     return examples
 
 

@@ -1,16 +1,16 @@
 """The data of one run: its images by role and its classes, checked, and recorded so that the run can resume."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from semseg_jax.console import warn
-from semseg_jax.data import lists, survey
+from semseg_jax.data import lists, survey, synthetic
 from semseg_jax.data.classes import Classes, check_same_names
 from semseg_jax.data.domains import TARGET, Domains, speaking_of_target
-from semseg_jax.data.examples import Example, Source, WithOwnClasses, read_ahead
-from semseg_jax.data.inference import infer_classes
+from semseg_jax.data.examples import Example, Source, WithOwnClasses
+from semseg_jax.data.inference import check_values, infer_classes
 from semseg_jax.data.roles import SCORED, Roles, assign_roles
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import require, some
@@ -76,10 +76,11 @@ def prepare(domains: Domains, seed: int, with_unlabeled: bool) -> Dataset:
         with speaking_of_target():
             _counted("target's", others, classes)
     survey.check_images(list(roles["unlabeled"].values()))
-    survey.class_pixels(survey.summarize_all(list(roles["synthetic"].values())), source_classes)
+    if domains.data.synthetic:
+        synthetic.check_classes(Path(domains.data.synthetic), source_classes)
+        survey.class_pixels(survey.summarize_all(list(roles["synthetic"].values())), source_classes)
     ignored = sum(int(summary.pixels.sum()) for summary in labeled) - sum(pixels)
     dataset = Dataset(roles, classes, source_classes if source.target else None, pixels, ignored)
-    _refuse_scored_layouts(dataset)
     _warn_of_another_split(dataset, domains.deployed, bool((source.target or source).test))
     return dataset
 
@@ -130,32 +131,14 @@ def _target_classes(target: Source, domains: Domains, of_source: Classes, summar
             classes = _classes(target, settings, summaries)
         else:
             classes = of_source.ignoring(settings.ignore)
-            survey.check_not_binary(summaries, classes, "the target's masks", ", or name them in data.classes")
+            check_values(summaries, classes, "the target's masks", ", or name their classes in data.classes")
         names = lists.class_names(settings.classes) if settings.classes else classes.names
     check_same_names(
         {"the source": of_source.names, "the target": names},
-        "Both need the same classes in the same order: see data.classes and target.classes, and each one's ignore.",
+        "Both need the same classes in the same order: see data.classes and target.classes, and each one's ignore. "
+        "For your own images, set target.name=folder and target.images.",
     )
     return dataclasses.replace(classes, names=of_source.names, means=of_source.means)
-
-
-def _refuse_scored_layouts(dataset: Dataset) -> None:
-    """A pair that was drawn from a scored image's mask would teach the answer. Blank masks are alike by chance."""
-    if not dataset["synthetic"]:
-        return
-
-    def outline(example: Example) -> bytes | None:
-        labels = example.labels(dataset.classes)
-        return hashlib.sha256(labels.tobytes()).digest() if labels.min() < labels.max() else None
-
-    scored = [example for role in SCORED for example in dataset[role]]
-    owners = {key: example.name for key, example in zip(read_ahead(outline, scored), scored, strict=True) if key}
-    leaked = list(dict.fromkeys(owners[key] for key in read_ahead(outline, dataset["synthetic"]) if key in owners))
-    require(
-        not leaked,
-        f"data.synthetic holds pairs drawn from the masks of {some(leaked)}, which the run is scored on. "
-        "Remove those pairs, or give other images to score on.",
-    )
 
 
 def _warn_of_another_split(dataset: Dataset, settings: DataSettings, has_test: bool) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from semseg_jax.data.examples import Source
-from semseg_jax.data.settings import DataSettings
+from semseg_jax.data.settings import PATH_KEYS, DataSettings
 from semseg_jax.data.sources import open_source
 from semseg_jax.errors import UserError, require, some
 from semseg_jax.settings import defaults_of, from_section
 
 TARGET = "target/"  # starts the key of each of the target's examples
-FOLLOWING = ("eval_split", "long_side", "crop_size", "scale_range", "flip")  # `data`'s, unless they are set
+FOLLOWING = ("eval_split", "long_side", "crop_size", "scale_range")  # `data`'s, unless they are set
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +25,10 @@ class TargetSettings(DataSettings):
     scale_range: tuple[float, float] = (0.0, 0.0)
 
     def __post_init__(self) -> None:
+        paths = [key for key in self._given() if key in PATH_KEYS]
         require(
-            self.name or not self._given(),
-            f"target.{some(self._given(), 1)} is set, but target.name is not. "
+            self.name or not paths,
+            f"target.{some(paths, 1)} is set, but target.name is not. "
             "Set target.name too: to folder for your own images, or to a data set's name.",
         )
         require(not self.synthetic, "Generated pairs join the labelled images, so give them as data.synthetic.")
@@ -43,6 +44,7 @@ class TargetSettings(DataSettings):
     def beside(self, data: DataSettings) -> DataSettings:
         following = (*FOLLOWING, "root") if self.name == data.name else FOLLOWING
         taken = {key: getattr(data, key) for key in following if key not in self._given()}
+        taken["flip"] = data.flip and self.flip
         with speaking_of_target():
             return DataSettings(**vars(self) | taken)
 
@@ -79,7 +81,13 @@ class Domains(NamedTuple):
         if self.target is None:
             return source
         with speaking_of_target():
-            return dataclasses.replace(source, target=dataclasses.replace(open_source(self.target), prefix=TARGET))
+            target = open_source(self.target)
+        # Of two lists over one data set, the unlisted splits are no more the target's than the source's.
+        shared = [split for split in ("val", "test") if getattr(target, split) == getattr(source, split)]
+        emptied: dict[str, Any] = {
+            split: () for split in shared if self.target.train_list and not getattr(self.target, f"{split}_list")
+        }
+        return dataclasses.replace(source, target=dataclasses.replace(target, prefix=TARGET, **emptied))
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ import numpy as np
 
 from semseg_jax.data import images
 from semseg_jax.data.classes import Classes
+from semseg_jax.errors import naming
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -77,14 +78,14 @@ class FileExample(Example):
         return images.read_mask(self.mask_path)
 
     def instances(self) -> np.ndarray | None:
-        return images.read_mask(self.instances_path)[0] if self.instances_path else None
+        with naming("An instance map is read as a mask is"):
+            return images.read_mask(self.instances_path)[0] if self.instances_path else None
 
     def size(self) -> images.Size:
         return images.read_size(self.image_path)
 
     def fingerprint(self, with_mask: bool) -> str:
-        paths = filter(None, (self.mask_path, self.instances_path) if with_mask else ())
-        checksum = zlib.crc32(b"".join(path.read_bytes() for path in paths))
+        checksum = zlib.crc32(self.mask_path.read_bytes()) if with_mask and self.mask_path else 0
         return f"{self.image_path.stat().st_size}-{checksum:x}"
 
     def describe_mask(self) -> str:

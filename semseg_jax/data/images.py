@@ -30,7 +30,14 @@ SUFFIXES = (
     ".pgm",
     ".heic",
 )
-PREDICTION_RECORD = "prediction.json"  # marks the folders that `predict` wrote
+PREDICTION_RECORD = "prediction.json"
+SYNTHESIS_RECORD = "synthesis.json"
+# What we wrote, by the file that lies beside it.
+OUR_FOLDERS = {
+    PREDICTION_RECORD: ("masks", "overlays"),
+    SYNTHESIS_RECORD: ("images", "masks"),
+    "run.json": ("pictures",),
+}
 LITTER = ("__MACOSX", "@eaDir")
 MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a file
 
@@ -49,7 +56,7 @@ def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Pa
             folders.clear()
             continue
         seen.add(real)
-        ours = ("masks", "overlays") if PREDICTION_RECORD in files else ("pictures",) if "run.json" in files else ()
+        ours = [name for record, names in OUR_FOLDERS.items() if record in files for name in names]
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in (*LITTER, *ours))
         found += [Path(parent, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
     require(found, f"{key}: {folder} holds no images. Give a folder of JPEG, PNG, TIFF, BMP or WebP files.")

@@ -37,6 +37,34 @@ def infer_classes(summaries: Sequence[MaskSummary], names: Sequence[str], ignore
     return Classes(tuple(names), tuple(colors), tuple(values), tuple(sorted(set(ignore))), levels and not palette)
 
 
+def check_values(summaries: Sequence[MaskSummary], classes: Classes, masks: str, other_way: str = "") -> None:
+    """Refuses `masks` whose values would pass for those of known `classes`, but mean something else."""
+    found = {int(value) for summary in summaries for value in summary.values}
+    advice = f"Save them in the values of the labelled masks ({some(classes.values, 24)}){other_way}."
+    require(
+        found != {0, IGNORE} or IGNORE in classes.values,
+        f"Only 0 and 255 occur in {masks}, and the model ignores 255. {advice}",
+    )
+    unused = {value for value in range(len(classes)) if value in classes.ignore}
+    require(
+        not (found <= {*range(len(classes)), IGNORE} and len(found & unused) > 2),
+        f"The values in {masks} look like class indices ({some(sorted(found), 24)}), "
+        f"and several would be ignored. {advice}",
+    )
+    for summary in summaries:  # A program that shrinks PNGs renumbers each file's palette.
+        moved = [value for value, color in summary.colors.items() if _has_another_classes_color(value, color, classes)]
+        require(
+            not moved,
+            f"The palette of {summary.origin} is renumbered: the index {some(moved)} has another class's colour. "
+            "Save it with the palette of the labelled masks, or as grey values.",
+        )
+
+
+def _has_another_classes_color(value: int, color: Color, classes: Classes) -> bool:
+    owners = [own for own, own_color in zip(classes.values, classes.colors, strict=True) if own_color == color]
+    return not classes.grey and value in classes.values and bool(owners) and value not in owners
+
+
 def _index_values(found: list[int], names: Sequence[str], ignore: Sequence[int]) -> list[int]:
     if names:
         # The names count up from 0, past ignored values. Any other value is then reported with its file.

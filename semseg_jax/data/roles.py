@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
+from semseg_jax.console import warn
 from semseg_jax.data import lists
 from semseg_jax.data.domains import Domains
 from semseg_jax.data.examples import Example, Source, without_copies
 from semseg_jax.data.settings import DataSettings
-from semseg_jax.errors import require
+from semseg_jax.data.synthetic import not_drawn_from
+from semseg_jax.errors import require, some
 
 Keyed = dict[str, Example]
 Roles = dict[str, Keyed]  # labeled, synthetic, unlabeled, and each of SCORED
@@ -20,16 +22,24 @@ SCORED = ("test", "withheld", "val")  # The first of these that has images gives
 def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bool) -> Roles:
     if source.target and domains.target:
         roles = _across_domains(source, domains.data, source.target, domains.target, seed)
+        require(
+            roles["unlabeled"] or not with_unlabeled,
+            "The target is empty: each of its training images is also a labelled or a scored one. Give it images of "
+            "its own, with target.images, target.train_list or target.look, or lower data.labeled_fraction.",
+        )
     else:
         roles = _within_domain(source, domains.data, seed)
     split, deployed = domains.deployed.eval_split, source.target or source
-    return {
-        "labeled": roles["labeled"],
-        "synthetic": source.keyed("synthetic"),
-        "unlabeled": roles["unlabeled"] if with_unlabeled else {},
+    scored = {
         "val": roles["val"],
         "test": deployed.keyed("test") if split == "test" else {},
         "withheld": _masked(roles["unlabeled"]) if split == "withheld" else {},
+    }
+    return {
+        "labeled": roles["labeled"],
+        "synthetic": not_drawn_from(source.keyed("synthetic"), [e for role in scored.values() for e in role.values()]),
+        "unlabeled": roles["unlabeled"] if with_unlabeled else {},
+        **scored,
     }
 
 
@@ -66,13 +76,13 @@ def _across_domains(source: Source, data: DataSettings, target: Source, settings
     roles, scored = _within_domain(source, data, seed, val), [*val.values(), *target.test]
     labeled = without_copies(roles["labeled"], scored)
     require(labeled, "Every labelled image is among those that the target is scored on. Give each domain its own.")
+    # A target that holds every labelled image is a whole data set, and means the rest of it.
+    if (own := without_copies(labeled, train.values())) and len(own) < len(labeled):
+        shared = [example.name for key, example in labeled.items() if key not in own]
+        warn(f"{len(shared)} images are in both domains, and count as the target's, without masks: {some(shared, 3)}.")
+        labeled = own
     unlabeled = train | without_copies(target.keyed("extra"), target.train)
     unlabeled = without_copies(unlabeled, [*labeled.values(), *roles["val"].values(), *target.test])
-    require(
-        unlabeled,
-        "The target is empty: each of its training images is also a labelled or a scored one. Give it images of its "
-        "own, with target.images, target.train_list or target.look.",
-    )
     return {"labeled": labeled, "unlabeled": unlabeled, "val": roles["val"]}
 
 

@@ -6,8 +6,8 @@ from semseg_jax.errors import require
 
 # Keys that say where files are. A run can resume after its files have moved.
 PATH_KEYS = (
-    *("root", "images", "masks", "unlabeled", "val_images", "val_masks", "instances", "synthetic"),
-    *("labeled_list", "train_list", "val_list", "test_list"),
+    *("root", "images", "masks", "unlabeled", "val_images", "val_masks", "instances", "val_instances"),
+    *("synthetic", "labeled_list", "train_list", "val_list", "test_list"),
 )
 
 
@@ -36,6 +36,7 @@ class DataSettings:
     synthetic: str = ""  # a folder that `synthesize` wrote
     val_images: str = ""
     val_masks: str = ""
+    val_instances: str = ""
     val_fraction: float = 0.2  # held out where the data has no validation set
 
     sbd: str = "labeled"  # voc
@@ -59,7 +60,9 @@ class DataSettings:
         require(all(0 <= value < 1 << 16 for value in self.ignore), "data.ignore takes mask values from 0 to 65535.")
         require(
             self.name == "folder"
-            or not (self.images or self.masks or self.val_images or self.val_masks or self.instances),
+            or not (
+                self.images or self.masks or self.val_images or self.val_masks or self.instances or self.val_instances
+            ),
             f"data.images, data.masks and data.instances are read only with data.name=folder, "
             f"and data.name is {self.name}. Set data.name=folder, or use configs/custom.py.",
         )

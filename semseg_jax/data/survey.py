@@ -1,6 +1,7 @@
 """One pass over the files before training, which finds what would go wrong later."""
 
 import dataclasses
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,7 @@ from semseg_jax.console import track
 from semseg_jax.data.classes import Classes, Color
 from semseg_jax.data.examples import Example, read_ahead
 from semseg_jax.data.images import Size
-from semseg_jax.errors import require, some
-from semseg_jax.state import IGNORE
+from semseg_jax.errors import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +29,6 @@ def summarize(example: Example) -> MaskSummary:
         f"{example.describe_mask()} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]} "
         "(after any EXIF rotation). Save the mask at the image's size.",
     )
-    if (instances := example.instances()) is not None:
-        require(
-            instances.shape == size,
-            f"{example.describe_mask()} is {size[1]}x{size[0]}, but its instance map is "
-            f"{instances.shape[1]}x{instances.shape[0]}. Save both at one size.",
-        )
     counts = np.bincount(mask.ravel())
     values = np.flatnonzero(counts)
     colors = {int(value): tuple(palette[3 * value : 3 * value + 3]) for value in values if 3 * value < len(palette)}
@@ -57,10 +51,18 @@ def class_pixels(summaries: Sequence[MaskSummary], classes: Classes) -> tuple[in
     return tuple(totals[: len(classes)].tolist())
 
 
-def check_not_binary(summaries: Sequence[MaskSummary], classes: Classes, masks: str, other_way: str = "") -> None:
-    """Masks of 0 and 255 would pass for those of a model that ignores 255, and lose all their objects."""
-    require(
-        {value for summary in summaries for value in summary.values} != {0, IGNORE} or IGNORE in classes.values,
-        f"Only 0 and 255 occur in {masks}, and the model ignores 255. "
-        f"Save them in the values of its labelled masks ({some(classes.values, 24)}){other_way}.",
-    )
+def check_instances(examples: Sequence[Example]) -> list[int | None]:
+    """A checksum of each one's instance map, where it has one."""
+
+    def checksum(example: Example) -> int | None:
+        if (instances := example.instances()) is None:
+            return None
+        height, width = example.mask()[0].shape
+        require(
+            instances.shape == (height, width),
+            f"{example.describe_mask()} is {width}x{height}, but its instance map is "
+            f"{instances.shape[1]}x{instances.shape[0]}. Save both at one size.",
+        )
+        return zlib.crc32(instances.tobytes())
+
+    return list(track(read_ahead(checksum, examples), "Checking instance maps", len(examples)))

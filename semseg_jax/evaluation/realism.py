@@ -44,6 +44,7 @@ class Judges:
     def score(self, generator: Synthesizer, examples: Sequence[Example], split: str, references: bool = True) -> Scores:
         """One sample for each mask. `references` adds the segmenter's scores on the real images and on flat colours."""
         self.check(examples, split)
+        generator.warn_without_instances(examples[0])
         tally = _Tally(self.segmenter, generator.classes)
 
         def samples() -> Iterator[np.ndarray]:

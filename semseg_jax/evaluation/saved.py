@@ -43,8 +43,7 @@ class Saved(NamedTuple):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], kind: str) -> "Saved":
-        folder, description = _described(path)
-        require(description["kind"] == kind, f"{path} holds {KINDS[description['kind']]}. This needs a {kind}.")
+        folder, description = describe(path, kind)
         try:
             tensors = safetensors.numpy.load_file(folder / "weights.safetensors")
         except (OSError, safetensors.SafetensorError) as error:
@@ -52,12 +51,8 @@ class Saved(NamedTuple):
         return cls(kind, description, traverse_util.unflatten_dict(tensors, sep="/"))
 
 
-def kind_of(path: str | os.PathLike[str]) -> str:
-    return str(_described(path)[1]["kind"])
-
-
-def _described(path: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """`path` is a work directory, or the `model` folder in it."""
+def describe(path: str | os.PathLike[str], kind: str | None = None) -> tuple[Path, dict[str, Any]]:
+    """The `model` folder at `path` or in it, and its description. If a `kind` is given, it must be of that."""
     folder = Path(path).expanduser()
     folder = folder if (folder / "model.json").exists() else folder / "model"
     require(
@@ -68,7 +63,8 @@ def _described(path: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
     stored = read_json(folder / "model.json")
     require(
         stored.get("format") == FORMAT and stored.get("kind") in KINDS,
-        f"{folder} is a {stored.get('kind', 'model')} in format {stored.get('format')}, and this release reads "
-        f"{' and '.join(KINDS)} in format {FORMAT}. Upgrade semseg-jax.",
+        f"{folder} is in format {stored.get('format')} and of the kind {stored.get('kind')}. This release reads format "
+        f"{FORMAT}, of the kinds {' and '.join(KINDS)}. Upgrade semseg-jax.",
     )
+    require(kind in (None, stored["kind"]), f"{path} holds {KINDS[stored['kind']]}. This needs a {kind}.")
     return folder, stored

@@ -11,6 +11,7 @@ from semseg_jax.data.images import resize_labels
 from semseg_jax.state import IGNORE
 
 GRID = (256, 512)  # The prior's cells, over an image of any shape. Each is 2x2 of the paper's pixels.
+LEAST_PRIOR = 1e-6  # Where the source never has a class, confidence still ranks its pixels. At 0 all would tie.
 
 # Scores are binned by their log odds. A rare class's are tiny, and without a prior a common one's are nearly 1.
 BINS, LOWEST, HIGHEST = 1 << 13, -28.0, 18.0
@@ -35,7 +36,7 @@ def scores(prediction: Fields, prior: np.ndarray | None) -> np.ndarray:
     rows, columns = (
         (2 * np.arange(side) + 1) * cells // (2 * side) for side, cells in zip(top.shape, GRID, strict=True)
     )
-    return np.asarray(confidence * prior[top, rows[:, None], columns])
+    return np.asarray(confidence * np.maximum(prior[top, rows[:, None], columns], LEAST_PRIOR))
 
 
 def class_thresholds(predictions: Iterable[Fields], prior: np.ndarray | None, classes: int, alpha: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A folder of masks into a data set of images and masks."""
 
-import contextlib
+import collections
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,25 +8,33 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from semseg_jax.console import say, track, warn
 from semseg_jax.data import survey
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import FileExample, read_ahead
-from semseg_jax.data.images import read_mask, resize_image
+from semseg_jax.data.images import SYNTHESIS_RECORD, resize_image
+from semseg_jax.data.inference import check_values
 from semseg_jax.data.layouts import layout_fields
 from semseg_jax.data.sources.folder import by_name, with_instances
-from semseg_jax.errors import UserError, require
+from semseg_jax.data.synthetic import ORIGIN, origin, outline
+from semseg_jax.errors import require
 from semseg_jax.evaluation.folders import claim
 from semseg_jax.evaluation.synthesizer import Synthesizer, noise_for
 from semseg_jax.storage import atomic
 
-RECORD = "synthesis.json"
-
 
 class Counts(NamedTuple):
     written: int  # pairs
+    kept: int  # from an earlier start
     skipped: int
+
+
+class Pair(NamedTuple):
+    name: str
+    labels: np.ndarray
+    origin: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,62 +45,79 @@ class Synthesis:
     native: bool  # whether pairs are written at the generator's size, not the mask's
 
     def run(self, masks: Path, instances: Path | None, output: Path) -> Counts:
-        examples = self._checked(masks, instances, output)
-        mark = {"model": self.generator.saved().digest(), "seed": self.seed, "native": self.native}
-        claim(output / RECORD, mark | {"numbered": self.samples > 1}, [output / "images", output / "masks"])
-        drawn = track(self.generator.draw_all(self._jobs(examples)), "Synthesizing", len(examples) * self.samples)
-        written = sum(read_ahead(lambda item: self._write(output, *item[0], item[1]["image"]), drawn))
-        return Counts(written, len(examples) * self.samples - written)
+        """No whole pair is ever replaced, so a stopped command goes on, and edits are safe."""
+        examples, classes = self._checked(masks, instances, output), self.generator.classes
+        mark = {"model": self.generator.saved().digest(), "names": list(classes.names), "values": list(classes.values)}
+        settings = {
+            "seed": self.seed,
+            "native": self.native,
+            "numbered": self.samples > 1,
+            "instances": bool(instances),
+        }
+        claim(output / SYNTHESIS_RECORD, mark | settings, [output / "images", output / "masks"])
+        found: collections.Counter[str] = collections.Counter()
+        drawn = self.generator.draw_all(self._jobs(examples, output, found))
+        written = sum(1 for _ in read_ahead(lambda item: self._write(output, item[0], item[1]["image"]), drawn))
+        return Counts(written, found["kept"], found["skipped"])
 
     def _checked(self, masks: Path, instances: Path | None, output: Path) -> list[FileExample]:
         """A mask that does not fit the generator stops the command before anything is written."""
         folders = [output / "images", output / "masks"]
         for key, path in (("--masks", masks), ("--instances", instances)):
+            require(not path or path.exists(), f"{key}: there is no file or folder {path}. Check the path.")
             require(
                 not (path and any(path.resolve().is_relative_to(folder.resolve()) for folder in folders)),
                 f"{key}={path} lies where the results would be written. Choose another --output.",
             )
-        others = [*folders, *filter(None, [instances])]
-        found = [(masks.stem, masks)] if masks.is_file() else by_name(masks, "--masks", others).values()
         # A mask stands in for its own image, of which only the size is asked.
-        examples = with_instances([FileExample(name, path, path) for name, path in found], instances, "--instances")
-        summaries, classes = survey.summarize_all(examples), self.generator.classes
+        if masks.is_file() and instances and instances.is_file():
+            examples = [FileExample(masks.stem, masks, masks, instances)]
+        else:
+            others = [*folders, *filter(None, [instances])]
+            found = [(masks.stem, masks)] if masks.is_file() else by_name(masks, "--masks", others).values()
+            examples = with_instances([FileExample(name, path, path) for name, path in found], instances, "--instances")
+        summaries, classes, size = survey.summarize_all(examples), self.generator.classes, self.generator.shape.size
         survey.class_pixels(summaries, classes)
-        survey.check_not_binary(summaries, classes, f"the masks in {masks}")
-        (height, width), resized = (
-            self.generator.shape.size,
-            sum(s.size != self.generator.shape.size for s in summaries),
-        )
-        if resized:
+        check_values(summaries, classes, f"the masks in {masks}")
+        survey.check_instances(examples)
+        self.generator.warn_without_instances(examples[0], " Give them with --instances.")
+        if resized := sum(summary.size != size for summary in summaries):
             after = "and are written at that size" if self.native else "and their images are resized back"
-            say(f"The generator draws {width}x{height}. {resized} of the masks are resized to that, {after}.")
+            say(f"The generator draws {size[1]}x{size[0]}. {resized} of the masks are resized to that, {after}.")
         return examples
 
-    def _jobs(self, examples: list[FileExample]) -> Iterator[tuple[tuple[str, np.ndarray], Fields]]:
-        def read(example: FileExample) -> tuple[np.ndarray, Fields]:
-            labels = example.labels(self.generator.classes)
+    def _jobs(
+        self, examples: list[FileExample], output: Path, found: collections.Counter[str]
+    ) -> Iterator[tuple[Pair, Fields]]:
+        """For each pair that `output` lacks. The others are counted in `found`."""
+
+        def read(example: FileExample) -> tuple[Pair, Fields]:
+            mask = example.mask()[0]
+            labels = self.generator.classes.encode(mask, example.describe_mask())
             fields = layout_fields(labels, example.instances(), self.generator.shape.size)
-            return fields["label"] if self.native else labels, fields
+            return Pair(example.name, fields["label"] if self.native else labels, outline(mask)), fields
 
-        for example, (labels, fields) in zip(examples, read_ahead(read, examples), strict=True):
+        for pair, fields in track(read_ahead(read, examples), "Synthesizing", len(examples)):
             for index in range(self.samples):
-                name = f"{example.name}_{index + 1}" if self.samples > 1 else example.name
-                yield (name, labels), fields | {"noise": noise_for(self.seed, example.name, index)}
+                name = f"{pair.name}_{index + 1}" if self.samples > 1 else pair.name
+                image_path, mask_path = _paths(output, name)
+                if mask_path.exists() and origin(mask_path) != pair.origin:
+                    warn(f"skipped: {mask_path} was edited, or came from another mask. Remove the pair to replace it.")
+                    found["skipped"] += 1
+                elif mask_path.exists() and image_path.exists():
+                    found["kept"] += 1
+                else:
+                    yield pair._replace(name=name), fields | {"noise": noise_for(self.seed, pair.name, index)}
 
-    def _write(self, output: Path, name: str, labels: np.ndarray, image: np.ndarray) -> bool:
-        mask_path, mask = output / "masks" / f"{name}.png", self.generator.classes.to_image(labels)
-        if mask_path.exists() and not _holds(mask_path, mask):
-            warn(f"skipped: {mask_path} was edited, or came from another mask. Remove it to replace the pair.")
-            return False
-        # The image goes first: were the command stopped in between, a mask without one would spoil the data set.
-        with atomic(output / "images" / f"{name}.png") as partial:
-            Image.fromarray(resize_image(image, labels.shape)).save(partial, compress_level=1)
+    def _write(self, output: Path, pair: Pair, image: np.ndarray) -> None:
+        """The image goes first: were the command stopped in between, a mask without one would spoil the data set."""
+        (image_path, mask_path), notes = _paths(output, pair.name), PngInfo()
+        notes.add_text(ORIGIN, pair.origin)
+        with atomic(image_path) as partial:
+            Image.fromarray(resize_image(image, pair.labels.shape)).save(partial, compress_level=1)
         with atomic(mask_path) as partial:
-            mask.save(partial, compress_level=3)
-        return True
+            self.generator.classes.to_image(pair.labels).save(partial, compress_level=3, pnginfo=notes)
 
 
-def _holds(path: Path, mask: Image.Image) -> bool:
-    with contextlib.suppress(UserError):
-        return np.array_equal(read_mask(path)[0], np.asarray(mask))
-    return False
+def _paths(output: Path, name: str) -> tuple[Path, Path]:
+    return output / "images" / f"{name}.png", output / "masks" / f"{name}.png"

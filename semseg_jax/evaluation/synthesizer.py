@@ -12,8 +12,10 @@ import jax
 import numpy as np
 
 from semseg_jax import devices
+from semseg_jax.console import warn
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.crops import Fields
+from semseg_jax.data.examples import Example
 from semseg_jax.data.layouts import layout_fields
 from semseg_jax.evaluation.saved import Saved
 from semseg_jax.models.generators import GeneratorShape
@@ -47,6 +49,7 @@ class Synthesizer:
     classes: Classes
     variables: Variables = dataclasses.field(repr=False)  # `generators`, and `prior` if there is one
     precision: str  # of training
+    with_instances: bool = False  # whether it was trained on instance maps
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -62,6 +65,10 @@ class Synthesizer:
         ids = None if instances is None else np.asarray(instances).astype(np.int32)
         fields = layout_fields(labels.astype(np.uint8), ids, self.shape.size)
         return next(self.draw_all([(None, fields | {"noise": noise_for(int(seed))})]))[1]["image"]
+
+    def warn_without_instances(self, example: Example, advice: str = "") -> None:
+        if self.with_instances and example.instances() is None:
+            warn(f"the generator learned from instance maps. Without them, a class's objects are drawn as one.{advice}")
 
     def draw_all(self, jobs: Iterable[tuple[T, Fields]], details: bool = False) -> Iterator[tuple[T, Fields]]:
         """Each job's tag with its `image`, from its `label`, `instances` and `noise`.
@@ -84,10 +91,14 @@ class Synthesizer:
 
     def saved(self) -> Saved:
         parts = {"shape": dataclasses.asdict(self.shape), "classes": dataclasses.asdict(self.classes)}
-        return Saved("generator", {**parts, "precision": self.precision}, self.variables)
+        return Saved(
+            "generator", {**parts, "precision": self.precision, "with_instances": self.with_instances}, self.variables
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Synthesizer":
         _, stored, variables = Saved.read(path, "generator")
         shape = GeneratorShape(**stored["shape"] | {"size": tuple(stored["shape"]["size"])})
-        return cls(shape, Classes.from_json(stored["classes"]), variables, stored["precision"])
+        return cls(
+            shape, Classes.from_json(stored["classes"]), variables, stored["precision"], stored["with_instances"]
+        )

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from semseg_jax.data.domains import Domains
 from semseg_jax.methods import adversarial, multilevel_adaptation, slnp_gan, spns, supervised, weak_to_strong
+from semseg_jax.settings import Config
 from semseg_jax.training.method import Method
 
 if TYPE_CHECKING:
@@ -13,7 +15,8 @@ if TYPE_CHECKING:
 class Entry(NamedTuple):
     method: type[Method]  # its fields with defaults are the config section of the same name
     recipe: Callable[["Run"], None]
-    paths: tuple[str, ...] = ()  # the keys of that section that name files
+    check: Callable[[Config, Domains], None] = lambda config, domains: None  # what can be refused before data is read
+    paths: tuple[str, ...] = ()  # the keys of that section that may name files
 
     @property
     def reads_unlabeled(self) -> bool:
@@ -22,11 +25,14 @@ class Entry(NamedTuple):
 
 METHODS = {
     "supervised": Entry(supervised.Supervised, supervised.recipe),
-    "adversarial": Entry(adversarial.Adversarial, adversarial.recipe),
-    "spns": Entry(spns.Spns, spns.recipe),
+    "adversarial": Entry(adversarial.Adversarial, adversarial.recipe, adversarial.check),
+    "spns": Entry(spns.Spns, spns.recipe, spns.check),
     "multilevel_adaptation": Entry(
-        multilevel_adaptation.MultilevelAdaptation, multilevel_adaptation.recipe, paths=("restyled", "stage1_model")
+        multilevel_adaptation.MultilevelAdaptation,
+        multilevel_adaptation.recipe,
+        multilevel_adaptation.check,
+        paths=("restyled", "stage1_model"),
     ),
-    "slnp_gan": Entry(slnp_gan.SlnpGan, slnp_gan.recipe, paths=("segmenter",)),
-    "weak_to_strong": Entry(weak_to_strong.WeakToStrong, weak_to_strong.recipe),
+    "slnp_gan": Entry(slnp_gan.SlnpGan, slnp_gan.recipe, slnp_gan.check, paths=("segmenter", "inception")),
+    "weak_to_strong": Entry(weak_to_strong.WeakToStrong, weak_to_strong.recipe, weak_to_strong.check),
 }

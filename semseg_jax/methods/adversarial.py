@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from semseg_jax.console import warn
+from semseg_jax.data.domains import Domains
 from semseg_jax.errors import require
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.discriminator import Discriminator, check_crop
 from semseg_jax.ops.losses import binary_cross_entropy, cross_entropy, masked_mean
 from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.settings import Config
 from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
 
 if TYPE_CHECKING:
@@ -119,8 +121,11 @@ class Adversarial(Supervised):
         }
 
 
+def check(config: Config, domains: Domains) -> None:
+    check_crop(*domains.crop_sizes)
+
+
 def recipe(run: "Run") -> None:
-    check_crop(*run.domains.crop_sizes)
     if not run.dataset["unlabeled"]:
         warn("there are no unlabelled images, so only the adversarial loss on the labelled ones is used.")
     run.finish(run.train("main", Adversarial.of(run, run.config["adversarial"])))

@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, ClassVar
 import jax
 import jax.numpy as jnp
 
+from semseg_jax import devices
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.restyled import restyled_examples
-from semseg_jax.errors import require
+from semseg_jax.errors import naming, require
+from semseg_jax.evaluation import saved
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.discriminator import Discriminator, check_crop
 from semseg_jax.ops import fourier
 from semseg_jax.ops.losses import binary_cross_entropy, masked_mean, pixel_cross_entropy
 from semseg_jax.ops.optimizers import Optimizer
-from semseg_jax.settings import defaults_of
+from semseg_jax.settings import Config, defaults_of
 from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
 from semseg_jax.training.easy_pixels import EasyPixels
 
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from semseg_jax.training.run import Run
 
 SECTION = "multilevel_adaptation"
+NO_TARGET = f"{SECTION} needs a target. For a folder of its images, set target.name=folder and target.images."
 Maps = dict[str, jax.Array]  # by stream: softmax maps [B, H, W, C], zero on padding
 
 
@@ -181,13 +185,27 @@ def _easy_and_hard(batch: Batch) -> tuple[jax.Array, jax.Array]:
     return easy, batch["unlabeled"]["valid"] & ~easy
 
 
+def check(config: Config, domains: Domains) -> None:
+    data, section = domains.data, config[SECTION]
+    require(domains.target or data.labeled_list or data.labeled_fraction < 1 or data.unlabeled, NO_TARGET)
+    check_crop(*domains.crop_sizes)
+    if section["stage1_model"]:
+        with naming(f"{SECTION}.stage1_model"):
+            saved.describe(section["stage1_model"], "segmenter")
+    else:
+        devices.check_batch_size(config["train"]["batch_size"], section["stage1_batch"])
+    if section["restyled"]:
+        require(
+            Path(section["restyled"]).expanduser().is_dir(),
+            f"{SECTION}.restyled: there is no folder {section['restyled']}.",
+        )
+        require(
+            not data.synthetic, f"Generated pairs have no restyled form. Drop data.synthetic or {SECTION}.restyled."
+        )
+
+
 def recipe(run: "Run") -> None:
-    require(
-        run.dataset["unlabeled"],
-        f"{SECTION} needs a target, and there is no unlabelled image. For a folder of them, set target.name=folder "
-        "and target.images.",
-    )
-    check_crop(*run.domains.crop_sizes)
+    require(run.dataset["unlabeled"], NO_TARGET)
     method, source = MultilevelAdaptation.of(run, run.config[SECTION]), run.labeled_stream()
     if method.restyled:
         restyled = restyled_examples(run.labeled_examples(), Path(method.restyled), f"{SECTION}.restyled")
@@ -197,6 +215,7 @@ def recipe(run: "Run") -> None:
         model = run.adopt("stage1", method.stage1_model, f"{SECTION}.stage1_model")
     else:
         model = run.train("stage1", method.first_stage(run), method.stage1_batch, labeled=source)
+        model.saved().write(run.workdir.path / "stages" / "stage1")  # for other runs' stage1_model
     easy_pixels = EasyPixels(method.alpha, method.prior_kernel if method.prior else 0, method.always_easy)
     store = easy_pixels.produce(run, "stage2", model)
     run.finish(run.train("stage3", method, labeled=source, unlabeled=run.stored_stream(store)))

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from semseg_jax.errors import require
+from semseg_jax.data.domains import Domains
+from semseg_jax.errors import naming, require
+from semseg_jax.evaluation import saved
 from semseg_jax.evaluation.realism import Judges
 from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.models import vae
@@ -23,7 +25,7 @@ from semseg_jax.models.segmenter import Architecture, Segmenter
 from semseg_jax.models.synthesis_layers import average_pool, to_signed
 from semseg_jax.ops.losses import LabelLoss, masked_mean
 from semseg_jax.ops.optimizers import Optimizer
-from semseg_jax.settings import from_section
+from semseg_jax.settings import Config, from_section
 from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
 from semseg_jax.training import synthesis
 
@@ -186,15 +188,22 @@ class SlnpGan:
             yield "loss_perceptual", self.w_perceptual, jnp.stack(terms).mean()
 
 
-def recipe(run: "Run") -> None:
-    data, classes, steps = run.domains.data, run.dataset.classes, run.settings.steps
-    require(not run.domains.target, "slnp_gan learns from one domain. Leave the target's keys out.")
+def check(config: Config, domains: Domains) -> None:
+    data = domains.data
+    require(not domains.target, "slnp_gan learns from one domain. Set target.name to nothing.")
     require(
         all(side >= SMALLEST_SIDE and side % MULTIPLE == 0 for side in data.crop_size) and data.scale_range[0] >= 1,
         f"slnp_gan draws whole images of data.crop_size, whose sides must be multiples of {MULTIPLE} from "
         f"{SMALLEST_SIDE} up. data.scale_range enlarges them before the crop, and must not go under 1. "
         "See configs/camvid_synthesis.py.",
     )
+    if config["slnp_gan"]["segmenter"]:
+        with naming("slnp_gan.segmenter"):
+            saved.describe(config["slnp_gan"]["segmenter"], "segmenter")
+
+
+def recipe(run: "Run") -> None:
+    data, classes, steps = run.domains.data, run.dataset.classes, run.settings.steps
     perceiver = Architecture(run.architecture.backbone, output_stride=32).build(1, run.settings.precision)
     method = from_section(
         SlnpGan,
@@ -207,8 +216,7 @@ def recipe(run: "Run") -> None:
         label_loss=run.label_loss,
     )
     judges = Judges.load(method.segmenter, method.inception, classes, "slnp_gan.")
-    for split in ("val", run.dataset.final_split):
-        judges.check(run.dataset[split], split)
+    with_instances = synthesis.check(run, judges)
 
     frozen: dict[str, Variables] = {}
     if method.w_perceptual:
@@ -223,7 +231,11 @@ def recipe(run: "Run") -> None:
     def generator_of(state: State) -> Synthesizer:
         prior = {"prior": state.extras["prior"]} if method.prior else {}
         return Synthesizer(
-            method.shape, classes, {"generators": state.nets["generators"].variables, **prior}, method.dtype
+            method.shape,
+            classes,
+            {"generators": state.nets["generators"].variables, **prior},
+            method.dtype,
+            with_instances,
         )
 
     run.finish(synthesis.train(run, "gan", method, frozen, generator_of, judges))

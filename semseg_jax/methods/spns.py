@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from semseg_jax.console import warn
+from semseg_jax.data.domains import Domains
 from semseg_jax.errors import require
 from semseg_jax.evaluation.predictor import check_scales
 from semseg_jax.evaluation.uncertainty import Estimate, MonteCarlo
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.ops.losses import LabelLoss, negative_cross_entropy
+from semseg_jax.settings import Config
 from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
 from semseg_jax.training import pseudo_labels
 
@@ -123,15 +125,18 @@ class Spns(Supervised):
         return (human + self.alpha * ratio * pseudo) / (1 + self.alpha), averages
 
 
+def check(config: Config, domains: Domains) -> None:
+    require(
+        len(set(domains.crop_sizes)) == 1,
+        "spns joins both streams in one batch, so target.crop_size must equal data.crop_size.",
+    )
+
+
 def recipe(run: "Run") -> None:
     require(
         run.dataset["unlabeled"],
         "spns needs unlabelled images, and there are none. Lower data.labeled_fraction, give a folder of them in "
         "data.unlabeled, or use method.name=supervised.",
-    )
-    require(
-        len(set(run.domains.crop_sizes)) == 1,
-        "spns joins both streams in one batch, so target.crop_size must equal data.crop_size.",
     )
     method = Spns.of(run, run.config["spns"])
     if method.uncertainty and method.dropout > run.architecture.dropout:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from semseg_jax.console import warn
 from semseg_jax.data.crops import MEAN_COLOR
+from semseg_jax.data.domains import Domains
 from semseg_jax.data.rare_classes import favoring_rare_classes
 from semseg_jax.errors import require
 from semseg_jax.methods.supervised import Supervised
@@ -21,6 +22,7 @@ from semseg_jax.ops.colors import strong_colors
 from semseg_jax.ops.losses import LabelLoss, masked_mean, pixel_cross_entropy
 from semseg_jax.ops.mixing import Fields
 from semseg_jax.ops.resize import FeatureMap
+from semseg_jax.settings import Config
 from semseg_jax.state import IGNORE, Batch, Metrics, State, Tree, Variables
 
 if TYPE_CHECKING:
@@ -150,12 +152,15 @@ class WeakToStrong(Supervised):
         return None if view == "masked" else perturb
 
 
-def recipe(run: "Run") -> None:
-    method, labeled = WeakToStrong.of(run, run.config["weak_to_strong"]), run.labeled_stream()
+def check(config: Config, domains: Domains) -> None:
     require(
-        not method.class_mix or len(set(run.domains.crop_sizes)) == 1,
+        not config["weak_to_strong"]["class_mix"] or len(set(domains.crop_sizes)) == 1,
         "weak_to_strong.class_mix pastes one crop onto another, so target.crop_size must equal data.crop_size.",
     )
+
+
+def recipe(run: "Run") -> None:
+    method, labeled = WeakToStrong.of(run, run.config["weak_to_strong"]), run.labeled_stream()
     if method.rare_class_temperature:
         labeled = favoring_rare_classes(labeled, run.labeled_examples(), run.dataset, method.rare_class_temperature)
     if not run.dataset["unlabeled"]:

@@ -22,11 +22,11 @@ class Guided(Head):
         grid = taps[2]
         x = jnp.concatenate([tap.sampled_like(grid) for tap in taps], axis=-1)
         x = relu(ConvNorm(self.width, name="project")(x, train))
-        x = grid.replace(values=ConvNorm(narrow, 3, name="context")(x, train))
+        context = grid.replace(values=ConvNorm(narrow, 3, name="context")(x, train))
 
         detail = relu(ConvNorm(narrow // 2, 3, 2, name="detail1")(image.values, train))
         fine = FeatureMap(relu(ConvNorm(narrow, 3, 2, name="detail2")(detail, train)), 4)
-        coarse = x.sampled_like(fine)
+        coarse = context.sampled_like(fine)
         y = relu(ConvNorm(narrow, 3, name="fuse1")(jnp.concatenate([relu(coarse), fine.values], axis=-1), train))
         y = relu(ConvNorm(narrow, 3, name="fuse2")(y, train) + coarse)
         return fine.replace(values=Conv(self.classes, kernel_init=small_normal, name="classifier")(drop(y)))

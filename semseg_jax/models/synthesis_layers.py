@@ -52,7 +52,8 @@ class LabelConv(nn.Module):
             return torch_default(key, shape) * self.channels**0.5
 
         kernel = self.param("kernel", init, (self.size, self.size, self.channels, self.features))
-        return convolve_one_hot(labels, kernel, self.stride, self.dtype)
+        y: jax.Array = convolve_one_hot(labels, kernel, self.stride, self.dtype)
+        return y
 
 
 class DoublingConv(nn.Module):

@@ -8,7 +8,7 @@ from semseg_jax import devices
 from semseg_jax.console import warn
 from semseg_jax.data import dataset, lists
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.roles import assign_roles
+from semseg_jax.data.roles import SCORED, assign_roles
 from semseg_jax.data.settings import PATH_KEYS
 from semseg_jax.models.pretrained import is_file_name
 from semseg_jax.models.segmenter import BACKBONES
@@ -39,7 +39,8 @@ def _resolve(requested: Mapping[str, Any], method_paths: Sequence[str]) -> dict[
         "target.classes": lists.is_class_file,
     }
     files = [key for key, is_file in maybe_files.items() if is_file(flat[key])]
-    for key in (*PATHS, *files, *(f"{flat['method.name']}.{key}" for key in method_paths)):
+    own = [f"{flat['method.name']}.{key}" for key in method_paths]  # Where one names no file, it is a name.
+    for key in (*PATHS, *files, *(key for key in own if Path(flat[key]).expanduser().exists())):
         flat[key] = flat[key] and str(Path(flat[key]).expanduser().resolve())
     return nest(flat)
 
@@ -85,7 +86,9 @@ def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: boo
     if settings.labeled_list and roles["labeled"].keys() - files["val"].keys() != files["labeled"].keys():
         workdir.refuse([f"data.labeled_list now selects other images: {settings.labeled_list}"])
     for key, role in LISTS.items():
-        if wanted[key] and roles[role].keys() != files[role].keys():
+        # Images that a training list has gained are treated as added files are.
+        lost, gained = files[role].keys() - roles[role].keys(), roles[role].keys() - files[role].keys()
+        if wanted[key] and (lost or (gained and role in SCORED)):
             workdir.refuse([f"{key} now selects other images: {wanted[key]}"])
     if settings.classes and list(lists.class_names(settings.classes)) != record["classes"]["names"]:
         workdir.refuse([f"data.classes now holds other names: {settings.classes}"])

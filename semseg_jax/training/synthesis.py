@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from semseg_jax.data import survey
 from semseg_jax.data.images import Size, scaled_size
 from semseg_jax.data.layouts import pair_fields
 from semseg_jax.data.streams import Stream
@@ -17,6 +18,17 @@ from semseg_jax.training.stage import Validation
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
+
+
+def check(run: "Run", judges: Judges) -> bool:
+    """Reads what only a generator's run uses. Returns whether the labelled images have instance maps."""
+    labeled = survey.check_instances(run.dataset["labeled"])
+    run.depend_on("the instance maps", labeled)
+    run.depend_on("the scoring segmenter", judges.segmenter and judges.segmenter.digest())
+    for split in {"val", run.dataset.final_split}:
+        survey.check_instances(run.dataset[split])
+        judges.check(run.dataset[split], split)
+    return any(checksum is not None for checksum in labeled)
 
 
 def stream(run: "Run", size: Size) -> Stream:

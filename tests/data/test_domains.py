@@ -10,6 +10,7 @@ from PIL import Image
 from semseg_jax.cli.configs import load_config
 from semseg_jax.data.dataset import prepare
 from semseg_jax.data.domains import Domains
+from semseg_jax.data.roles import assign_roles
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import open_source
 from semseg_jax.errors import UserError
@@ -127,6 +128,38 @@ def test_binary_target_masks_do_not_pass_for_ignored_ones(folders, tmp_path):
         load(**folders, **with_masks(tmp_path, (10, 11), (0, 255, 0)))
 
 
+def test_a_target_within_the_sources_folder_lends_it_no_masks(folders, tmp_path):
+    for seed in range(20, 25):
+        save(tmp_path / f"images/night/{seed}.png", scene(seed, "dusk")[0])
+        save(tmp_path / f"masks/night/{seed}.png", scene(seed)[1])
+    dataset = load(**folders | {"target__images": tmp_path / "images/night"}, target__masks=tmp_path / "masks/night")
+    assert (names(dataset, "labeled"), len(dataset["unlabeled"])) == ([list("01234")], 4)
+
+
+def test_target_masks_in_train_ids_do_not_pass_for_raw_ids(tmp_path):
+    for seed in range(3):
+        save(tmp_path / f"t/images/{seed}.png", scene(seed)[0])
+        save(tmp_path / f"t/masks/{seed}.png", EXPECTED.astype(np.uint8))
+    target = {"target__name": "folder", "target__images": tmp_path / "t/images", "target__masks": tmp_path / "t/masks"}
+    with pytest.raises(UserError, match=r"look like class indices.* target\.classes"):
+        load("gta5_cityscapes", data__root=make_gta5(tmp_path / "g"), **target)
+
+
+def test_the_unlisted_splits_of_a_shared_data_set_are_not_the_targets(tmp_path):
+    (tmp_path / "target.txt").write_text("\n".join(f"jena_00000{seed}_000019" for seed in (1, 2)))
+    both = {"data__name": "cityscapes", "data__root": make_cityscapes(tmp_path), "target__name": "cityscapes"}
+    labeled, unlabeled, val = names(
+        load(**both, target__train_list=tmp_path / "target.txt"), "labeled", "unlabeled", "val"
+    )
+    assert [name[:4] for name in labeled + unlabeled + val] == ["aach", "jena", "jena"]
+
+
+def test_no_target_scene_has_the_layout_of_a_labelled_one():
+    domains = Domains.of(load_config("scenes_adaptation", [])[0])
+    roles = assign_roles(domains.open(), domains, 0, with_unlabeled=True)
+    assert sorted(e.seed for role in ("labeled", "unlabeled") for e in roles[role].values()) == list(range(512))
+
+
 def test_two_lists_over_one_data_set(tmp_path):
     folders = make_folder(tmp_path, labeled=8, unlabeled=2)
     folders |= {key.replace("data", "target"): value for key, value in folders.items()}
@@ -138,7 +171,7 @@ def test_two_lists_over_one_data_set(tmp_path):
         folders[key] = tmp_path / f"{key}.txt"
         folders[key].write_text(text)
     dataset = load(**folders, target__name="folder")
-    assert names(dataset, "labeled", "unlabeled", "val") == [["0", "2"], ["3", "9"], ["1", "4"]]
+    assert names(dataset, "labeled", "unlabeled", "val") == [["0"], ["2", "3", "9"], ["1", "4"]]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +188,8 @@ def test_two_lists_over_one_data_set(tmp_path):
         ({"target__name": "camvid"}, "Set target.name=folder"),
         ({"target__labeled_list": "a.txt"}, "target.train_list"),
         ({"target__crop_size": "(8,8)"}, "target.crop_size must be"),
+        ({"target__name": "", "target__images": ""}, "needs a target"),
+        ({"multilevel_adaptation__stage1_model": "{root}"}, "stage1_model: There is no trained model"),
         ({"data__unlabeled": "{root}/dusk"}, "target.unlabeled"),
     ],
 )

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 
 import numpy as np
@@ -5,7 +6,10 @@ import pytest
 
 from semseg_jax.data.dataset import prepare
 from semseg_jax.data.domains import Domains
+from semseg_jax.data.examples import FileExample
+from semseg_jax.data.inference import check_values
 from semseg_jax.data.settings import DataSettings
+from semseg_jax.data.survey import summarize
 from semseg_jax.errors import UserError
 from tests.fixtures import VOC_PALETTE, make_folder, save, scene
 
@@ -138,3 +142,15 @@ def test_our_own_output_is_not_taken_for_photos(tmp_path):
         save(tmp_path / "images" / picture, scene(0)[1])
         (tmp_path / "images" / record).write_text("{}")
     assert names(load(tmp_path), "unlabeled") == {"5", "6", "7"}
+
+
+def test_a_renumbered_palette_does_not_pass_for_the_models(tmp_path):
+    make_folder(tmp_path, palette=VOC_PALETTE)
+    classes, labels = load(tmp_path).classes, scene(0)[1]
+    for name, values, palette in (
+        ("same", labels, VOC_PALETTE),
+        ("other", 2 - labels, np.reshape(VOC_PALETTE, (-1, 3))[2::-1].ravel().tolist()),
+    ):
+        path = save(tmp_path / f"{name}.png", values, palette)
+        with pytest.raises(UserError, match="renumbered") if name == "other" else contextlib.nullcontext():
+            check_values([summarize(FileExample(name, path, path))], classes, "masks")

@@ -52,6 +52,13 @@ def test_thresholds_against_exact_quantiles(alpha, with_prior):
     assert thresholds[3] == 0
 
 
+def test_confidence_ranks_the_pixels_where_the_prior_is_zero():
+    prediction = {"top": np.zeros((1, 4), np.uint8), "confidence": np.float32([[0.5, 0.9, 0.6, 0.8]])}
+    prior = np.zeros((2, *GRID), np.float32)
+    easy = Separation(prior, class_thresholds([prediction], prior, 2, 0.4))(prediction)["label"] == 0
+    assert easy.tolist() == [[False, True, False, True]]
+
+
 @pytest.mark.parametrize(("alpha", "confidence"), [(1.0, [0.5, 0.7, 0.9]), (0.5, [1.0, 1.0, 1.0])])
 def test_all_are_easy_at_alpha_one_or_in_a_tie(alpha, confidence):
     prediction = {"top": np.zeros((1, 3), np.uint8), "confidence": np.float32([confidence])}

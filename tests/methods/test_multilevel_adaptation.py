@@ -10,6 +10,7 @@ import numpy as np
 import optax
 import pytest
 
+from semseg_jax.cli.configs import load_config
 from semseg_jax.methods.multilevel_adaptation import InterDomain, MultilevelAdaptation
 from semseg_jax.models.discriminator import Discriminator
 from semseg_jax.models.segmenter import Architecture
@@ -36,13 +37,17 @@ class Stage3(Linear, MultilevelAdaptation):
 
 SEGMENTER = SimpleNamespace(
     dtype="float32",
-    training_logits=lambda params, seen, images, key: (params * jnp.log(images), {"passes": seen["passes"] + 1}),
+    frozen=False,
+    training_logits=lambda params, seen, images, key: (
+        params * jnp.log(images),
+        {"columns": 10 * seen["columns"] + images.shape[2]},
+    ),
 )
 SGD = Optimizer("sgd", 1.0, momentum=0.0, schedule="constant")
 COMMON = (SEGMENTER, optax.sgd(1.0), LabelLoss((1, 1)), 100)
 METHOD = Stage3(*COMMON, fda=False, w_inter=0.1, w_intra=0.2, w_confidence=3.0, discriminator_optimizer=SGD)
 STATE = State.create(  # D_inter's logit is 2 p[0] - p[1], and D_intra's is p[1].
-    segmenter=Net.create({"params": 1.0, "passes": 0}, optax.sgd(1.0)),
+    segmenter=Net.create({"params": 1.0, "columns": 0}, optax.sgd(1.0)),
     inter=Net(jnp.array([2.0, -1.0]), {}, ()),
     intra=Net(jnp.array([0.0, 1.0]), {}, ()),
 )
@@ -132,10 +137,39 @@ def test_an_easy_pixel_is_pulled_to_its_confidence(level, best):
     assert grid[jax.vmap(loss)(grid).argmin()] == pytest.approx(best, abs=2e-3)
 
 
-@pytest.mark.parametrize(("both", "passes"), [(False, 1), (True, 2)])
-def test_running_statistics_are_the_targets(both, passes):
+@pytest.mark.parametrize(("both", "columns"), [(False, 4), (True, 34)])
+def test_running_statistics_are_the_targets(both, columns):
+    """The stand-in notes the width of each batch that it has seen: 3 for the source, 4 for the target."""
     method = dataclasses.replace(METHOD, source_statistics=both)
-    assert method.segmenter_loss(1.0, STATE, BATCH, jax.random.key(0))[1][0] == {"passes": passes}
+    assert method.segmenter_loss(1.0, STATE, BATCH, jax.random.key(0))[1][0] == {"columns": columns}
+
+
+def test_the_source_is_restyled_unless_a_folder_was():
+    """At this size FDA moves each channel's mean alone: the source's (0.85, 0.15) to the target's (0.4, 0.6)."""
+    assert losses(dataclasses.replace(METHOD, fda=True))["loss_source"] == pytest.approx(-log(0.65), rel=1e-4)
+    assert losses(dataclasses.replace(METHOD, fda=True, restyled="folder")) == losses(METHOD)
+
+
+def test_every_term_reaches_the_segmenters_gradient():
+    def loss(power):
+        return METHOD.segmenter_loss(power, STATE, BATCH, jax.random.key(0))[0]
+
+    assert jax.grad(loss)(1.0) == pytest.approx((loss(1.01) - loss(0.99)) / 0.02, abs=1e-3)
+
+
+def test_stage_1_has_its_own_settings():
+    config = load_config("gta5_cityscapes", ["--noconfig.multilevel_adaptation.inter_domain"])[0]
+    run = SimpleNamespace(config=config, settings=SimpleNamespace(steps=100), segmenter=SEGMENTER, label_loss=None)
+    first = MultilevelAdaptation.of(run, config["multilevel_adaptation"]).first_stage(run)
+    assert (first.steps, first.weights, list(first.discriminators)) == (150, {"source": 1, "inter": 0.001}, ["inter"])
+
+    def step(state, _):
+        updates, state = first.optimizer.update(ones, state, jax.tree.map(jnp.zeros_like, ones))
+        return state, -updates["backbone"]["conv"]["kernel"]
+
+    ones = {"backbone": {"conv": {"kernel": jnp.ones(())}}}
+    steps = jax.lax.scan(step, first.optimizer.init(ones), length=151)[1]
+    assert (steps[0], steps[150]) == pytest.approx((2.5e-4, 10 * 2.5e-4 * (1 - 150 / 250) ** 0.9), rel=1e-4)
 
 
 def test_each_discriminator_changes_only_by_its_own_loss():

@@ -52,6 +52,11 @@ def test_stages_labels_and_pictures(cli, root):
     assert not levels[labels == 255].any()
     assert {"stage2_prior.png", "stage2_easy_and_hard.png"} < {path.name for path in (root / "run/pictures").iterdir()}
     assert f"mIoU {final['miou']:.1f}" in cli("evaluate", "--workdir", root / "run")[1]
+    given = ["--images", root / "dusk/val_images", "--masks", root / "dusk/val_masks"]
+    assert (
+        f"mIoU {final['stages']['stage1']['miou']:.1f}"
+        in cli("evaluate", "--workdir", root / "run/stages/stage1", *given)[1]
+    )
 
 
 def test_target_labels_change_the_scores_and_nothing_else(cli, root, tmp_path):

@@ -113,9 +113,13 @@ def test_nothing_of_the_users_is_overwritten(cli, root, tmp_path):
     assert contents(root / "masks") == before
     assert synthesize(cli, root, tmp_path / "m", tmp_path / "out")[0] == 0
     assert "did not write" in synthesize(cli, root, tmp_path / "m", tmp_path / "out", "--seed=1")[1]
-    save(tmp_path / "out/masks/0.png", scene(1)[1] * 100)
-    before = contents(tmp_path / "out")
-    assert (synthesize(cli, root, tmp_path / "m", tmp_path / "out")[0], contents(tmp_path / "out")) == (1, before)
+    for edited, status in (("out/images/0.png", 0), ("m/0.png", 1)):
+        save(tmp_path / edited, scene(1)[1] * 100)
+        before = contents(tmp_path / "out")
+        assert (synthesize(cli, root, tmp_path / "m", tmp_path / "out")[0], contents(tmp_path / "out")) == (
+            status,
+            before,
+        )
 
 
 def test_mistakes(cli, root, tmp_path):
@@ -153,9 +157,35 @@ def test_a_segmentation_run_mixes_the_pairs_in(cli, root, tmp_path, monkeypatch)
     found = [offered[0].read(index)["image"].tobytes() in generated for index in range(offered[0].size)]
     assert (found.count(True), found.count(False)) == (20, 3 * 8)
 
-    synthesize(cli, root, root / "masks", tmp_path / "all")
-    status, printed = cli("check", *segmenting(root, data__synthetic=tmp_path / "all"))
-    assert (status, "which the run is scored on" in printed) == (2, True)
+    status, printed = cli("check", *segmenting(root, data__synthetic=tmp_path / "out", data__classes="a,b,c"))
+    assert (status, "The classes of data.synthetic and the data disagree" in printed) == (2, True)
+
+
+@pytest.mark.parametrize("size", [[], ["--native"]])
+def test_pairs_drawn_from_scored_masks_are_left_out(cli, root, tmp_path, size):
+    synthesize(cli, root, root / "masks", tmp_path, *size)
+    status, printed = cli("check", *segmenting(root, data__synthetic=tmp_path))
+    assert (status, "8 labeled, 8 synthetic, 2 val" in printed, "2 generated pairs are left out" in printed) == (
+        0,
+        True,
+        True,
+    )
+
+
+def test_our_own_output_is_not_taken_for_input(cli, root, tmp_path):
+    save(tmp_path / "street/0.png", scene(0)[1] * 100)
+    assert [synthesize(cli, root, tmp_path, tmp_path / name)[0] for name in "ab"] == [0, 0]
+    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("b/images/**/*.png")] == [
+        "b/images/street/0.png"
+    ]
+
+
+def test_a_generator_of_instances_says_when_they_are_missing(cli, root, tmp_path):
+    for seed in range(10):
+        save(tmp_path / f"ids/{seed}.png", np.indices((43, 64))[1].astype(np.uint16) // 20 * 1000)
+    assert cli(*command(root, data__instances=tmp_path / "ids"), "--workdir", tmp_path / "run")[0] == 0
+    assert outcome(tmp_path / "run")[0] != outcome(root / "run")[0]
+    assert "Give them with --instances" in synthesize(cli, tmp_path, root / "masks/0.png", tmp_path / "out")[1]
 
 
 @pytest.mark.full
@@ -167,11 +197,13 @@ def test_killed_inside_either_stage(cli, root, tmp_path, moment):
 
 
 @pytest.mark.full
-def test_without_prior_attention_or_amm_and_with_other_inception_weights(cli, root, tmp_path):
+def test_the_other_side_of_each_switch(cli, root, tmp_path):
     off = {"slnp_gan__prior": False, "slnp_gan__attention": False, "optimizer__name": "adam", "slnp_gan__segmenter": ""}
+    off |= {"slnp_gan__w_perceptual": 10, "model__backbone": "resnet18"}
     assert cli(*command(root, **off, slnp_gan__inception="timm/inception_v3.tv_in1k"), "--workdir", tmp_path)[0] == 0
     final, variables = results(tmp_path), semseg_jax.load_synthesizer(tmp_path).variables
     assert (final["miou"], "fid" in final, final["inception_distance"] > 0) == (None, False, True)
+    assert 0 < metrics(tmp_path)[-1]["loss_perceptual"] < metrics(tmp_path)[0]["loss_perceptual"]
     assert (variables.keys(), "Attention" in json.dumps(list(variables["generators"]["params"]["local"]))) == (
         *({"generators"}, False),
     )

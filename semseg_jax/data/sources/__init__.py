@@ -29,9 +29,7 @@ SOURCES: dict[str, Callable[[DataSettings], Source]] = {
 def open_source(settings: DataSettings) -> Source:
     name = "tfds:NAME" if settings.name.startswith("tfds:") else settings.name
     if settings.root and name in ("scenes", "folder"):
-        warn(
-            f"data.name={name} does not read data.root ({root_of(settings)}). For a data set there, set data.name too."
-        )
+        warn(f"{name} does not read a root ({root_of(settings)}). For a data set there, set its name too.")
     source = choose("data.name", name, SOURCES)(settings)
     extra, synthetic = folder.extra_images(settings, source), folder.synthetic_pairs(settings)
     return _narrowed(dataclasses.replace(source, extra=extra, synthetic=synthetic), settings)

@@ -18,7 +18,7 @@ SEEDS = {"train": range(512), "val": range(10_000, 10_064), "test": range(20_000
 class DrawnExample(Example):
     name: str
     seed: int
-    look: str
+    look: str = dataclasses.field(compare=False)  # In another look it has the same labels, so it counts as a copy.
 
     def image(self, long_side: int = 0) -> np.ndarray:
         return images.resize_image(scenes.draw(self.seed, self.look).image, images.working_size(scenes.SIZE, long_side))

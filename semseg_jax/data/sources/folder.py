@@ -24,11 +24,12 @@ def open_source(settings: DataSettings) -> Source:
         train = pair(Path(settings.images), Path(settings.masks), ("data.images", "data.masks"), outside=others)
     else:
         train = [FileExample(*found) for found in by_name(Path(settings.images), "data.images", others).values()]
-    train = with_instances(train, Path(settings.instances) if settings.instances else None, "data.instances")
+    train = with_instances(train, settings.instances, "data.instances")
     if not settings.val_images:
         return Source(train)
     keys, shared = ("data.val_images", "data.val_masks"), settings.val_images == settings.images
     val = pair(Path(settings.val_images), Path(settings.val_masks), keys, complete=not shared, outside=others)
+    val = with_instances(val, settings.val_instances, "data.val_instances")
     return Source(train, [example for example in val if example.has_mask])
 
 
@@ -45,14 +46,14 @@ def extra_images(settings: DataSettings, source: Source) -> list[FileExample]:
 def synthetic_pairs(settings: DataSettings) -> list[FileExample]:
     """`data.synthetic`, which any data set may have."""
     root, key = Path(settings.synthetic), "data.synthetic"
-    return pair(root / "images", root / "masks", (key, key), complete=True) if settings.synthetic else []
+    return [e for e in pair(root / "images", root / "masks", (key, key)) if e.has_mask] if settings.synthetic else []
 
 
-def with_instances(examples: list[FileExample], folder: Path | None, key: str) -> list[FileExample]:
+def with_instances(examples: list[FileExample], folder: Path | str | None, key: str) -> list[FileExample]:
     """Gives each example that has a mask the instance map of its name in `folder`."""
-    if folder is None:
+    if not folder:
         return examples
-    found = {name: path for name, (_, path) in by_name(folder, key, ()).items()}
+    found = {name: path for name, (_, path) in by_name(Path(folder), key, ()).items()}
     bare = [example.name for example in examples if example.has_mask and example.name.casefold() not in found]
     require(not bare, f"{key}: {folder} has no instance map for {some(bare, 3)}. Each mask needs one, of its name.")
     return [dataclasses.replace(example, instances_path=found.get(example.name.casefold())) for example in examples]
@@ -107,4 +108,6 @@ def by_name(folder: Path, key: str, outside: Sequence[Path]) -> dict[str, tuple[
 def _folders(settings: DataSettings) -> list[Path]:
     """One of these may lie inside another, and is then no part of it."""
     folders = (settings.images, settings.masks, settings.val_images, settings.val_masks, settings.unlabeled)
-    return [Path(folder) for folder in (*folders, settings.instances, settings.synthetic) if folder]
+    return [
+        Path(folder) for folder in (*folders, settings.instances, settings.val_instances, settings.synthetic) if folder
+    ]
