@@ -38,7 +38,8 @@ def tiny(config="quickstart", **overrides):
         "train__evaluations": 1,
         "adversarial__discriminator_width": 4,
     }
-    return [f"--config={ROOT / 'configs' / config}.py", *flags(**small | overrides)]
+    path = ROOT / ("tests/folder_config.py" if config == "folder" else f"configs/{config}.py")
+    return [f"--config={path}", *flags(**small | overrides)]
 
 
 def save(path, array, palette=None, **options):

@@ -24,16 +24,14 @@ from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.methods import METHODS, Entry
 from semseg_jax.settings import Config
 from semseg_jax.storage import read_json, write_json
-from semseg_jax.training.start import plan
+from semseg_jax.training.start import plan, sized_for
 from semseg_jax.training.workdir import Workdir
 
 
 def train(arguments: Namespace, overrides: list[str]) -> int:
-    config, default_workdir = load_config(arguments.config, overrides)
-    entry = _method(config)
+    config, entry, workdir = _requested(arguments, overrides)
     from semseg_jax.training.run import Run  # Orbax takes a second to import, which a config error need not wait.
 
-    workdir = Workdir(arguments.workdir or default_workdir)
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
@@ -54,9 +52,8 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
 
 
 def check(arguments: Namespace, overrides: list[str]) -> int:
-    config, _ = load_config(arguments.config, overrides)
-    workdir, entry = arguments.workdir and Workdir(arguments.workdir), _method(config)
-    reports.show_dataset(plan(config, workdir, entry.reads_unlabeled, entry.paths).dataset)
+    config, entry, workdir = _requested(arguments, overrides)
+    reports.show_dataset(plan(config, arguments.workdir and workdir, entry.reads_unlabeled, entry.paths).dataset)
     return 0
 
 
@@ -99,10 +96,14 @@ def synthesize(arguments: Namespace, overrides: list[str]) -> int:
     return _finished(f"Wrote {written} images and their masks to {arguments.output}{already}", skipped)
 
 
-def _method(config: Config) -> Entry:
+def _requested(arguments: Namespace, overrides: list[str]) -> tuple[Config, Entry, Workdir]:
+    config, default_workdir = load_config(arguments.config, overrides)
+    workdir = Workdir(arguments.workdir or default_workdir)
+    if sized_for(config, workdir) == "accelerator":
+        config, _ = load_config(arguments.config, overrides, accelerator=True)
     entry = METHODS[config["method"]["name"]]
     entry.check(config, Domains.of(config))
-    return entry
+    return config, entry, workdir
 
 
 def _finished(message: str, skipped: int) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 import math
 import re
 import runpy
@@ -21,9 +22,9 @@ BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "n
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", list: "numbers such as (3, 4)"}
 
 
-def load_config(name: str, arguments: Sequence[str]) -> tuple[dict[str, Any], Path]:
+def load_config(name: str, arguments: Sequence[str], accelerator: bool = False) -> tuple[dict[str, Any], Path]:
     path, overrides = _find(name), _parse_overrides(arguments)
-    config = _run(path)
+    config = _run(path, accelerator)
     config.update_from_flattened_dict(overrides)
     return checked(config), Path("runs") / _run_name(path, overrides)
 
@@ -43,10 +44,12 @@ def _find(name: str) -> Path:
     return shipped[name]
 
 
-def _run(path: Path) -> ConfigDict:
+def _run(path: Path, accelerator: bool) -> ConfigDict:
+    """A config that has two sizes takes the argument `accelerator`."""
     try:
         names = runpy.run_path(str(path))
-        config = names["get_config"]() if "get_config" in names else None
+        get_config = names.get("get_config", lambda: None)
+        config = get_config(accelerator) if "accelerator" in inspect.signature(get_config).parameters else get_config()
     except Exception as error:  # The file is the user's code.
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         raise UserError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error

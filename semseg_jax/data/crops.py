@@ -1,6 +1,6 @@
 """The geometric augmentation: one scale, crop and flip, applied to all of an example's per-pixel fields."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -22,7 +22,7 @@ def random_crop(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: n
     scale, size = rng.uniform(*settings.scale_range), fields["image"].shape[:2]
     scaled = [max(round(side * scale), 1) for side in size]
     kept = [min(side, crop) for side, crop in zip(scaled, settings.crop_size, strict=True)]
-    top, left = (rng.integers(side - part + 1) for side, part in zip(scaled, kept, strict=True))
+    top, left = _corner(fields, scaled, kept, settings.focus, rng)
     step_y, step_x = size[0] / scaled[0], size[1] / scaled[1]
     flip = rng.random() < 0.5 and settings.flip
     first_column = left + (kept[1] - 1 if flip else 0)
@@ -47,13 +47,30 @@ def crop_on_grid(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: 
     grid = fields["features"].shape[:2]
     cell = len(fields["image"]) // grid[0]
     rows, columns = (-(-side // cell) for side in settings.crop_size)
-    top, left = (rng.integers(max(side - part, 0) + 1) for side, part in zip(grid, (rows, columns), strict=True))
+    top, left = _corner(fields, grid, (rows, columns), settings.focus, rng)
 
     def crop(name: str, field: np.ndarray) -> Fields:
         k = len(field) // grid[0]
         return padded_to({name: field[k * top :, k * left :][: k * rows, : k * columns]}, (k * rows, k * columns))
 
     return {name: crop(name, field)[name] for name, field in fields.items()}
+
+
+def _corner(
+    fields: Mapping[str, np.ndarray], whole: Sequence[int], part: Sequence[int], focus: float, rng: np.random.Generator
+) -> list[int]:
+    """Where `part` lies in `whole`: anywhere or, with the chance `focus`, over a class drawn for its rarity."""
+    room = [max(side - kept, 0) for side, kept in zip(whole, part, strict=True)]
+    if focus and "label" in fields and rng.random() < focus:
+        step = max(max(fields["label"].shape) // 128, 1)
+        labels = fields["label"][rng.integers(step) :: step, rng.integers(step) :: step]
+        areas = np.bincount(labels.ravel(), minlength=256)[:IGNORE]
+        if areas.any():
+            chances = np.where(areas > 0, np.maximum(areas, 16) ** -0.5, 0)
+            places = np.argwhere(labels == rng.choice(IGNORE, p=chances / chances.sum()))
+            starts = (rng.choice(places) + 0.5) / labels.shape * whole - rng.uniform(0.1, 0.9, 2) * part
+            return [int(start) for start in np.clip(starts.round(), 0, room)]
+    return [int(rng.integers(most + 1)) for most in room]
 
 
 def padded_to(fields: Mapping[str, np.ndarray], size: tuple[int, int]) -> Fields:

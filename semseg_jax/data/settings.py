@@ -28,6 +28,7 @@ class DataSettings:
     crop_size: tuple[int, int] = (321, 321)
     scale_range: tuple[float, float] = (0.5, 1.6)
     flip: bool = True
+    focus: float = 0.0  # the share of the labelled crops that are placed over a small class
 
     images: str = ""
     masks: str = ""
@@ -47,6 +48,7 @@ class DataSettings:
     def __post_init__(self) -> None:
         require(self.eval_split in ("val", "test", "withheld"), "data.eval_split must be val, test or withheld.")
         require(0 < self.labeled_fraction <= 1, "data.labeled_fraction must be above 0 and at most 1, such as 0.125.")
+        require(0 <= self.focus <= 1, "data.focus must be between 0 and 1.")
         require(0 < self.val_fraction < 1, "data.val_fraction must be between 0 and 1.")
         require(self.long_side == 0 or 16 <= self.long_side <= 8192, "data.long_side must be 0, or from 16 to 8192.")
         require(

@@ -38,6 +38,14 @@ def binary_cross_entropy(logits: jax.Array, target: bool, mask: jax.Array) -> ja
     return masked_mean(jax.nn.softplus(-logits if target else logits), mask)
 
 
+def jaccard_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """One minus the batch's soft IoU, averaged over the classes that its labels hold."""
+    chosen = (labels[..., None] == jnp.arange(logits.shape[-1])).reshape(-1, logits.shape[-1])
+    probabilities = (jax.nn.softmax(logits) * (labels != IGNORE)[..., None]).reshape(chosen.shape)
+    shared, true, predicted = (x.sum(0, dtype=logits.dtype) for x in (probabilities * chosen, chosen, probabilities))
+    return masked_mean(1 - shared / (true + predicted - shared + 1), true > 0)
+
+
 def hard_pixels(losses: jax.Array, labeled: jax.Array, threshold: float, share: float) -> jax.Array:
     """OHEM: labelled pixels whose true class has a probability under `threshold`, and at least the hardest `share`."""
     ranked = jnp.sort(jnp.where(labeled, losses, -1).ravel())
@@ -53,16 +61,19 @@ class LabelLoss:
     class_balance: float = 0.0  # a class weighs its frequency to the power of minus this
     ohem_threshold: float = 0.0  # 0 is off
     ohem_share: float = 0.15
+    jaccard: float = 0.0  # the weight of that loss beside the cross-entropy
 
     def __post_init__(self) -> None:
         for key in ("class_balance", "ohem_threshold", "ohem_share"):
             require(0 <= getattr(self, key) <= 1, f"loss.{key} must be between 0 and 1.")
+        require(self.jaccard >= 0, "loss.jaccard must not be negative.")
 
     def __call__(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses, weights = pixel_cross_entropy(logits, labels), labels != IGNORE
         if self.ohem_threshold:
             weights = hard_pixels(jax.lax.stop_gradient(losses), weights, self.ohem_threshold, self.ohem_share)
-        return masked_mean(losses, self.weighted(weights, labels))
+        loss = masked_mean(losses, self.weighted(weights, labels))
+        return loss + self.jaccard * jaccard_loss(logits, labels) if self.jaccard else loss
 
     def weighted(self, mask: jax.Array, labels: jax.Array) -> jax.Array:
         """`mask`, times the weight of each pixel's class."""

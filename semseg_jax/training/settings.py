@@ -14,7 +14,8 @@ class TrainSettings:
     steps: int = 20_000
     batch_size: int = 8  # images per stream, over all devices
     precision: str = "auto"
-    feature_scales: tuple[float, ...] = ()  # at which a frozen transformer's features are stored; () stores none
+    sized_for: str = "auto"  # cpu or accelerator, where a config has a size for each
+    feature_scales: tuple[float, ...] = (1.0,)  # at which a frozen transformer's features are stored; () stores none
     feature_views: int = 400  # the most that are stored for one stream
     log_every: int = 50
     evaluations: int = 10  # how often a stage is scored on val and drawn, its end included
@@ -24,6 +25,7 @@ class TrainSettings:
     def __post_init__(self) -> None:
         for key in ("steps", "batch_size", "feature_views", *FREE_KEYS):
             require(getattr(self, key) > 0, f"train.{key} must be positive.")
+        require(self.sized_for in ("auto", "cpu", "accelerator"), "train.sized_for must be auto, cpu or accelerator.")
         if self.feature_scales:
             check_scales("train.feature_scales", self.feature_scales)
         require(self.precision in ("auto", "float32", "bfloat16"), "train.precision must be auto, float32 or bfloat16.")

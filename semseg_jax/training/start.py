@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from semseg_jax import devices
 from semseg_jax.console import warn
 from semseg_jax.data import dataset, lists
@@ -26,9 +28,17 @@ LISTS = {  # and the role that each fills
 }
 
 
+def sized_for(requested: Mapping[str, Any], workdir: Workdir | None = None) -> str:
+    """A run keeps the size that it began with, on any device."""
+    chosen: str = requested["train"]["sized_for"]
+    if chosen == "auto" and workdir and workdir.has_run():
+        chosen = workdir.stored()[0]["train"]["sized_for"]
+    return chosen if chosen != "auto" else "cpu" if jax.default_backend() == "cpu" else "accelerator"
+
+
 def _resolve(requested: Mapping[str, Any], method_paths: Sequence[str]) -> dict[str, Any]:
     """Replaces each `auto`, and makes paths absolute, so that the config means the same from anywhere."""
-    flat = flatten(requested)
+    flat = flatten(requested) | {"train.sized_for": sized_for(requested)}
     if flat["train.precision"] == "auto":
         flat["train.precision"] = devices.fastest_precision()
     if flat["model.weights"] == "auto":

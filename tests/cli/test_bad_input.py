@@ -12,7 +12,7 @@ from tests.fixtures import MAIN, contents, make_folder, metrics, save, scene, ti
 def refused(cli, root, *words, **overrides):
     data = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 0}
     before = contents(root)
-    status, printed = cli(*tiny("custom", **data | overrides), "--workdir", root / "run")
+    status, printed = cli(*tiny("folder", **data | overrides), "--workdir", root / "run")
     assert status == 2
     assert [word for word in words if word not in printed] == []
     assert before.items() <= contents(root).items()
@@ -50,7 +50,7 @@ def test_a_damaged_unlabelled_image_stops_only_the_methods_that_read_it(cli, tmp
     (tmp_path / "images/7.png").write_bytes(b"")
     assert refused(cli, tmp_path, "7.png", "cannot be read")
     assert (
-        cli(*tiny("custom", **data, data__long_side=0, method__name="supervised"), "--workdir", tmp_path / "run")[0]
+        cli(*tiny("folder", **data, data__long_side=0, method__name="supervised"), "--workdir", tmp_path / "run")[0]
         == 0
     )
 
@@ -58,7 +58,7 @@ def test_a_damaged_unlabelled_image_stops_only_the_methods_that_read_it(cli, tmp
 def test_weights_that_cannot_be_had_and_then_the_corrected_command(cli, tmp_path):
     data = make_folder(tmp_path)
     assert refused(cli, tmp_path, "gone.safetensors", "`none`", model__weights=tmp_path / "gone.safetensors")
-    assert cli(*tiny("custom", **data, data__long_side=0), "--workdir", tmp_path / "run")[0] == 0
+    assert cli(*tiny("folder", **data, data__long_side=0), "--workdir", tmp_path / "run")[0] == 0
 
 
 @pytest.mark.parametrize("name", ["model/precious.json", "run.json", "config.json"])
@@ -76,10 +76,10 @@ def test_a_second_process_on_one_work_directory(cli, tmp_path):
 
 def test_a_work_directory_that_holds_a_different_run(cli, tmp_path):
     data = make_folder(tmp_path) | {"data__long_side": 0}
-    assert cli(*tiny("custom", **data), "--workdir", tmp_path / "run")[0] == 0
+    assert cli(*tiny("folder", **data), "--workdir", tmp_path / "run")[0] == 0
     refused(cli, tmp_path, "different run", "seed was 0, and is now 1", "another --workdir", seed=1)
     refused(cli, tmp_path, "method.name was 'adversarial'", method__name="supervised")
-    assert "different run" in cli("check", *tiny("custom", **data, seed=1), "--workdir", tmp_path / "run")[1]
+    assert "different run" in cli("check", *tiny("folder", **data, seed=1), "--workdir", tmp_path / "run")[1]
     make_folder(tmp_path / "more", labeled=6)
     refused(cli, tmp_path, "data.masks was", data__masks=tmp_path / "more/masks")
     save(tmp_path / "masks/1.png", scene(2)[1])

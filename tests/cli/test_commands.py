@@ -135,5 +135,5 @@ def test_load(trained, tmp_path):
 
 
 def test_check(cli, tmp_path):
-    status, printed = cli("check", *tiny("custom", **make_folder(tmp_path)))
+    status, printed = cli("check", *tiny("folder", **make_folder(tmp_path)))
     assert (status, "4 labeled, 3 unlabeled, 1 val" in printed) == (0, True)

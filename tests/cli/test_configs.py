@@ -9,7 +9,8 @@ from semseg_jax.cli.configs import load_config
 from semseg_jax.config import defaults
 from semseg_jax.errors import UserError
 from semseg_jax.settings import flatten
-from tests.fixtures import ROOT
+from semseg_jax.storage import read_json, write_json
+from tests.fixtures import ROOT, make_folder, tiny
 
 QUICKSTART = str(ROOT / "configs/quickstart.py")
 
@@ -108,3 +109,22 @@ def test_every_package_is_shipped():
 def test_help_does_not_import_jax():
     code = "import sys, semseg_jax.cli; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_run_keeps_the_size_that_it_began_with(cli, tmp_path):
+    source = (ROOT / "tests/folder_config.py").read_text().replace("get_config()", "get_config(accelerator=False)")
+    (tmp_path / "sized.py").write_text(
+        source.replace("    return", "    config.seed = 7 if accelerator else 3\n    return")
+    )
+    command = [f"--config={tmp_path / 'sized.py'}", *tiny("folder", **make_folder(tmp_path))[1:], "--workdir"]
+    assert (
+        cli(*command, tmp_path / "here")[0]
+        == cli(*command, tmp_path / "large", "--config.train.sized_for=accelerator")[0]
+        == 0
+    )
+    assert [read_json(tmp_path / name / "config.json")["seed"] for name in ("here", "large")] == [3, 7]
+    record = read_json(tmp_path / "large/run.json")
+    write_json(
+        tmp_path / "large/run.json", record | {"auto": [*record["auto"], "train.sized_for"]}
+    )  # as a GPU leaves it
+    assert "already finished" in cli(*command, tmp_path / "large")[1]

@@ -196,7 +196,7 @@ def test_two_lists_over_one_data_set(tmp_path):
 def test_mistakes_stop_before_training(cli, folders, tmp_path, overrides, message):
     (tmp_path / "empty").mkdir()
     given = folders | {key: value.format(root=tmp_path) for key, value in overrides.items()}
-    status, printed = cli(*tiny("custom", method__name="multilevel_adaptation", **given), "--workdir", tmp_path / "run")
+    status, printed = cli(*tiny("folder", method__name="multilevel_adaptation", **given), "--workdir", tmp_path / "run")
     assert (status, message.format(root=tmp_path) in printed) == (2, True), printed
     assert not (tmp_path / "run").exists()
 

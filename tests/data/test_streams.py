@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,3 +58,12 @@ def test_resuming_reads_nothing_from_before():
     reads = []
     images(range(999_999, 1_000_000), reads=reads)
     assert len(reads) == 3
+
+
+@pytest.mark.parametrize(("focus", "least", "most"), [(0.0, 0, 0.06), (0.5, 0.35, 0.6), (1.0, 0.85, 1)])
+def test_focus_places_crops_over_a_small_class(focus, least, most):
+    label = np.zeros((300, 400), np.uint8)
+    label[200:212, 30:42], label[:50] = 1, 255
+    fields, settings = {"image": np.dstack([label] * 3), "label": label}, DataSettings(crop_size=(32, 32), focus=focus)
+    crops = [random_crop(fields, settings, np.random.default_rng(seed))["label"] for seed in range(100)]
+    assert least <= np.mean([1 in crop for crop in crops]) <= most

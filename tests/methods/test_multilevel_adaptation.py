@@ -154,7 +154,7 @@ def test_every_term_reaches_the_segmenters_gradient():
     def loss(power):
         return METHOD.segmenter_loss(power, STATE, BATCH, jax.random.key(0))[0]
 
-    assert jax.grad(loss)(1.0) == pytest.approx((loss(1.01) - loss(0.99)) / 0.02, abs=1e-3)
+    assert float(jax.grad(loss)(1.0)) == pytest.approx(float(loss(1.01) - loss(0.99)) / 0.02, abs=1e-3)
 
 
 def test_stage_1_has_its_own_settings():

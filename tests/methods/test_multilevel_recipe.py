@@ -23,7 +23,7 @@ def command(root, **overrides):
     target = {f"target__{key}": root / "dusk" / key for key in ("images", "masks", "val_images", "val_masks")}
     small = {"train__steps": 40, "train__checkpoint_every": 10, f"{OWN}discriminator_width": 4}
     method = {"method__name": "multilevel_adaptation", "target__name": "folder", "target__crop_size": "(32,48)"}
-    return tiny("custom", **source | target | small | method | overrides)
+    return tiny("folder", **source | target | small | method | overrides)
 
 
 @pytest.fixture(scope="module")

@@ -23,13 +23,14 @@ def folders(root):
 
 
 def segmenting(root, **overrides):
-    return tiny("custom", method__name="supervised", data__long_side=0, **folders(root), **overrides)
+    return tiny("folder", method__name="supervised", data__long_side=0, **folders(root), **overrides)
 
 
 def command(root, **overrides):
     widths = {f"slnp_gan__{key}": 4 for key in ("width", "discriminator_width", "instances")}
     small = {"data__crop_size": "(64,64)", "train__steps": 40, "train__log_every": 1, "train__evaluations": 1}
     more = {"slnp_gan__vae_length": 1, "slnp_gan__segmenter": root / "segmenter", "train__checkpoint_every": 10}
+    more["slnp_gan__vae_optimizer__learning_rate"] = 0.02
     settings = {"data__name": "folder", **folders(root), **widths, **small, **more, **overrides}
     return [f"--config={ROOT}/configs/scenes_synthesis.py", *flags(**settings)]
 
@@ -55,7 +56,7 @@ def test_stages_scores_and_pictures(root):
     final, lines = results(root / "run"), metrics(root / "run")
     vae = [line["loss"] for line in lines if line["stage"] == "vae"]
     assert [line["stage"] for line in lines] == ["vae"] * 40 + ["gan"] * 40
-    assert np.mean(vae[-5:]) < 0.8 * vae[0]
+    assert np.mean(vae[-10:]) < 0.8 * np.mean(vae[:10])
     assert lines[-1]["val_miou"] == final["miou"] == final["stages"]["gan"]["miou"]
     assert final["references"].keys() == {"real", "flat_colors"}
     assert {path.name for path in (root / "run/pictures").iterdir()} == {"gan_000040.png", "gan_000040_attention.png"}

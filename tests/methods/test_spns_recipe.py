@@ -21,7 +21,7 @@ def command(root, **overrides):
     data = {"data__images": root / "images", "data__masks": root / "masks", "data__labeled_fraction": 0.5}
     small = {"data__long_side": 0, "train__steps": 60, "train__checkpoint_every": 10, "model__dropout": 0.1}
     spns = {"method__name": "spns", "spns__scales": 1, "spns__passes": 3, "spns__tau_p": 0.8, "spns__kappa_n": 0.05}
-    return tiny("custom", **data | small | spns | overrides)
+    return tiny("folder", **data | small | spns | overrides)
 
 
 @pytest.fixture(scope="module")

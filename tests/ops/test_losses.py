@@ -51,3 +51,11 @@ def test_binary_cross_entropy():
     logits, mask = jnp.array([[[0.0, log(3), 50.0]]]), jnp.array([[[True, True, False]]])
     assert binary_cross_entropy(logits, True, mask) == pytest.approx(-(log(0.5) + log(0.75)) / 2)
     assert binary_cross_entropy(logits, False, mask) == pytest.approx(-(log(0.5) + log(0.25)) / 2)
+
+
+def test_the_jaccard_loss_by_hand():
+    """Class 2 is predicted but not present, and the last pixel is ignored."""
+    logits = jnp.log(jnp.array([[[[0.5, 0.3, 0.2], [0.1, 0.8, 0.1], [0.4, 0.4, 0.2], [0.9, 0.05, 0.05]]]]))
+    labels = jnp.array([[[0, 1, 1, 255]]], jnp.uint8)
+    with_it, without = (float(LabelLoss((1, 1, 1), jaccard=weight)(logits, labels)) for weight in (2.0, 0.0))
+    assert with_it - without == pytest.approx(2 * (1 - (0.5 / (1.5 + 1) + 1.2 / (2.3 + 1)) / 2), rel=1e-5)

@@ -9,6 +9,7 @@ from semseg_jax.errors import UserError
 from semseg_jax.methods.adversarial import Adversarial
 from semseg_jax.methods.multilevel_adaptation import MultilevelAdaptation
 from semseg_jax.methods.spns import Spns
+from semseg_jax.methods.weak_to_strong import WeakToStrong
 from semseg_jax.models.segmenter import Architecture
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
@@ -56,6 +57,7 @@ def test_running_out_of_memory_names_the_settings():
         (Adversarial, "resnet10_slim", "encoder_decoder"),
         (Adversarial, "resnet10_slim", "deeplabv3"),
         (MultilevelAdaptation, "resnet10_slim", "deeplabv2"),
+        (WeakToStrong, "dinov2_slim", "dpt"),
         (Spns, "efficientnet_b0", "nas_fpn"),
     ],
 )

@@ -20,7 +20,7 @@ STEPS = 200
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     root = tmp_path_factory.mktemp("unbroken")
-    command = tiny("custom", **make_folder(root), data__long_side=0, train__steps=STEPS, train__checkpoint_every=20)
+    command = tiny("folder", **make_folder(root), data__long_side=0, train__steps=STEPS, train__checkpoint_every=20)
     assert main([*command, f"--workdir={root / 'run'}"]) == 0
     return command, root / "run"
 
@@ -66,7 +66,7 @@ def test_resuming_keeps_to_the_stored_files_and_auto_settings(cli, tmp_path, mon
     def run(root):
         data = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 0}
         return cli(
-            *tiny("custom", **data, data__classes=root / "classes.txt", train__checkpoint_every=3),
+            *tiny("folder", **data, data__classes=root / "classes.txt", train__checkpoint_every=3),
             "--workdir",
             tmp_path / "run",
         )
@@ -94,7 +94,7 @@ def test_two_devices_give_one_devices_result(cli, tmp_path, method):
         "optimizer__name": "sgd",
         "optimizer__learning_rate": 0.01,
     }
-    command = tiny("custom", **make_folder(tmp_path), data__long_side=0, **small)
+    command = tiny("folder", **make_folder(tmp_path), data__long_side=0, **small)
     command += flags(method__name=method, spns__rounds=1, spns__scales=1, spns__tau_p=0.05, spns__uncertainty=False)
     assert cli(*command, "--workdir", tmp_path / "one")[0] == 0
 
