@@ -24,7 +24,7 @@ SEEDS = (0, 1, 2)
 def curve(folder: Path, name: str, factor: int, seed: int, overrides: list[str]) -> dict[int, float]:
     settings = {
         "seed": seed,
-        "train.steps": 800,
+        "train.steps": 600,
         "train.evaluations": 4,
         "slnp_gan.w_pixels": 0,
         "slnp_gan.inception": HUB_NAME,

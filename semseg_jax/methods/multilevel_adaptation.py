@@ -159,7 +159,9 @@ class MultilevelAdaptation(InterDomain):
         terms = {"target": self.label_loss(logits, target["label"]), "intra": binary_cross_entropy(verdict, True, hard)}
         if self.confidence:
             probability = jnp.exp(-pixel_cross_entropy(logits, target["label"]))
-            terms["confidence"] = masked_mean(jnp.abs(probability - target["level"] / 255), easy)
+            # Under other class weights than the cross-entropy's, the two would not balance at the stored confidence.
+            weights = self.label_loss.weighted(easy, target["label"])
+            terms["confidence"] = masked_mean(jnp.abs(probability - target["level"] / 255), weights)
         return terms | super().target_terms(logits, maps, state, batch)
 
     def discriminator_loss(self, params: Tree, name: str, maps: Maps, batch: Batch) -> jax.Array:

@@ -115,6 +115,11 @@ def test_a_switch_removes_its_term_alone(switch, term, weight):
     assert losses(METHOD)["loss"] - without["loss"] == pytest.approx(weight * TERMS[f"loss_{term}"], rel=1e-4)
 
 
+def test_class_weights_hold_for_the_confidence_too():
+    weighted = losses(dataclasses.replace(METHOD, label_loss=LabelLoss((3, 1), class_balance=1.0)))
+    assert weighted["loss_confidence"] == pytest.approx((0.1 + 3 * 0.3) / 4, rel=1e-5)
+
+
 @pytest.mark.parametrize("label", [0, 255])
 def test_a_batch_without_hard_or_without_easy_pixels(label):
     target = {**BATCH["unlabeled"], "label": jnp.full((1, 1, 4), label, jnp.uint8)}
