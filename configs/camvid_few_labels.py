@@ -1,6 +1,8 @@
-"""The best that we get from few labels on CamVid, on a CPU. docs/results.md scores it on a fixed list of 12.
+"""The best that we get from 12 of CamVid's labels on a CPU: `custom`'s recipe, with a little more detail.
 
 python main.py --config=configs/camvid_few_labels.py --config.data.root=~/data/CamVid
+
+With --config.method.name=weak_to_strong it uses the unlabelled images too, which has not helped: see docs/results.md.
 """
 
 from ml_collections import ConfigDict
@@ -10,10 +12,16 @@ from semseg_jax.config import defaults
 
 def get_config() -> ConfigDict:
     config = defaults()
-    config.method.name = "weak_to_strong"
-    config.data.update(name="camvid", labeled_fraction=1 / 30, eval_split="test", long_side=728, crop_size=(224, 224))
-    config.model.update(backbone="dinov2_small", frozen=True, head="guided", head_width=128)
-    config.train.update(steps=600, batch_size=4, feature_scales=(1.0,), feature_views=355, evaluations=1, log_every=200)
-    config.optimizer.update(name="adamw", learning_rate=4e-3, weight_decay=0.01, warmup=0.05)
-    config.loss.class_balance = 0.5
+    config.data.update(name="camvid", labeled_fraction=1 / 30, eval_split="test")
+    config.data.update(long_side=728, crop_size=(168, 168), focus=0.7)
+    config.model.update(backbone="dinov2_base", frozen=True, head="guided", head_width=128)
+    config.train.update(
+        steps=2000, batch_size=8, feature_scales=(1.0, 0.75), feature_views=160, log_every=200, evaluations=1
+    )
+    config.optimizer.update(name="adamw", learning_rate=5e-3, weight_decay=0.01, warmup=0.05)
+    config.loss.update(class_balance=0.2, jaccard=1.0)
+    config.weak_to_strong.update(
+        strong_views=1, start=0.4, threshold=0.8, class_balance=0.1, class_mix=True, cutmix=0.0
+    )
+    config.weak_to_strong.update(jitter=0.0, grey=0.0, blur=0.0, complementary_dropout=False)
     return config

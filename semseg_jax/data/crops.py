@@ -51,7 +51,8 @@ def crop_on_grid(fields: Mapping[str, np.ndarray], settings: DataSettings, rng: 
 
     def crop(name: str, field: np.ndarray) -> Fields:
         k = len(field) // grid[0]
-        return padded_to({name: field[k * top :, k * left :][: k * rows, : k * columns]}, (k * rows, k * columns))
+        part = np.array(field[k * top :, k * left :][: k * rows, : k * columns])  # A copy lets a mapped file close.
+        return padded_to({name: part}, (k * rows, k * columns))
 
     return {name: crop(name, field)[name] for name, field in fields.items()}
 

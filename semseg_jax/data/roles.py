@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from semseg_jax.console import warn
+from semseg_jax.console import say, warn
 from semseg_jax.data import lists
 from semseg_jax.data.domains import Domains
 from semseg_jax.data.examples import Example, Source, without_copies
@@ -29,6 +29,8 @@ def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bo
         )
     else:
         roles = _within_domain(source, domains.data, seed)
+    if roles["unlabeled"] and not with_unlabeled:
+        say(f"{len(roles['unlabeled'])} unlabelled images are not used by this method. weak_to_strong would use them.")
     split, deployed = domains.deployed.eval_split, source.target or source
     scored = {
         "val": roles["val"],

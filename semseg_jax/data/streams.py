@@ -13,7 +13,7 @@ from semseg_jax.data.images import resize_image, resize_labels
 from semseg_jax.data.settings import DataSettings
 
 CACHE_BYTES = 512 << 20  # of decoded examples, per stream
-MAPPED = 24  # examples that stay mapped into memory, per stream
+MAPPED = 48  # examples that stay mapped into memory, per stream
 PREFETCH_PIXELS = 1 << 29  # in the batches that are made ahead, one a thread: about 3 GB
 
 

@@ -103,14 +103,15 @@ class WeakToStrong(Supervised):
         if self.masked_share:
             block_key, color_key = jax.random.split(jax.random.fold_in(key, self.strong_views))
             view, blank = colored(color_key, weak), {"image": jnp.array(MEAN_COLOR), "features": jnp.zeros((), int)}
-            hidden = mixing.random_blocks(block_key, weak["valid"].shape, self.masked_block, self.masked_share)
+            side = self.masked_block + -self.masked_block % mixing.cell_of(weak)
+            hidden = mixing.random_blocks(block_key, weak["valid"].shape, side, self.masked_share)
             views["masked"] = {**view, **mixing.pasted(hidden, blank, {k: view[k] for k in blank if k in view})}
         return views
 
     def with_classes_of(self, key: jax.Array, labeled: Fields, weak: Fields) -> Fields:
         """Pastes half of each labelled image's classes, whose labels are certain."""
         classes, labels = self.segmenter.head.classes, labeled["label"]
-        certain = {"label": jax.nn.one_hot(labels, classes) if self.squared else labels, "confidence": jnp.ones(())}
+        certain = {"label": jax.nn.one_hot(labels, classes) if self.squared else labels, "confidence": labels != IGNORE}
         return mixing.pasted(mixing.half_of_the_classes(key, labels, classes), {**labeled, **certain}, weak)
 
     def loss(

@@ -9,12 +9,22 @@ import jax.numpy as jnp
 Fields = Mapping[str, jax.Array]  # [B, H, W, ...], or on a grid of whole cells over that
 
 
+def cell_of(fields: Fields) -> int:
+    """The side, in pixels, of a cell of the coarsest field."""
+    return fields["image"].shape[1] // min(field.shape[1] for field in fields.values())
+
+
 def pasted(mask: jax.Array, upper: Fields, lower: Fields) -> dict[str, jax.Array]:
-    """`upper` where `mask` holds and `lower` elsewhere, in all of `lower`'s fields together."""
+    """`upper` where `mask` holds and `lower` elsewhere, in all of `lower`'s fields together.
+
+    A cell of the coarsest field moves whole if any of its pixels does, so that no label is parted from its features.
+    """
+    (batch, height, width), cell = mask.shape, cell_of(lower)
+    cells = mask.reshape(batch, height // cell, cell, width // cell, cell).any((2, 4))
 
     def over(field: jax.Array) -> jax.Array:
-        cell = mask.shape[1] // field.shape[1]
-        return jnp.expand_dims(mask[:, cell // 2 :: cell, cell // 2 :: cell], range(3, field.ndim))
+        side = field.shape[1] // cells.shape[1]
+        return jnp.expand_dims(cells.repeat(side, 1).repeat(side, 2), range(3, field.ndim))
 
     return {name: jnp.where(over(field), upper[name], field) for name, field in lower.items()}
 

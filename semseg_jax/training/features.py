@@ -1,7 +1,7 @@
 """A frozen encoder's features, computed once for a few whole views of each image and then only cropped.
 
-Each view is a folder of arrays, which are mapped into memory. So a run that resumes has them still, and how many fit is
-a matter of the disk.
+Each view is a file that is mapped into memory. So a run that resumes has them still, and how many fit is a matter of
+the disk.
 """
 
 import dataclasses
@@ -16,16 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from semseg_jax import devices
-from semseg_jax.console import track
+from semseg_jax.console import say, track
 from semseg_jax.data.crops import Fields, crop_on_grid, padded_to
 from semseg_jax.data.examples import read_ahead
 from semseg_jax.data.images import resize_image, resize_labels, scaled_size
 from semseg_jax.data.streams import Stream
-from semseg_jax.errors import UserError
+from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.predictor import extend, padded_size
 from semseg_jax.models.segmenter import Segmenter
 from semseg_jax.state import Variables
 from semseg_jax.storage import atomic
+
+LARGEST_SIDE = 1536  # of a view, which is encoded whole: 12,000 patches
+CROPS_PER_VIEW = 16  # Encoding a view costs about as much as encoding so many crops.
 
 
 class View(NamedTuple):
@@ -58,13 +61,20 @@ def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variabl
 
     def with_features(fields: Fields) -> Fields:
         height, width = size = fields["image"].shape[:2]
+        require(
+            max(size) <= LARGEST_SIDE,
+            f"An image of {width}x{height} is too large to be encoded whole. Set data.long_side, so that it times "
+            f"train.feature_scales is at most {LARGEST_SIDE}; or set train.feature_scales=() to encode crops.",
+        )
         rows, columns = -(-height // cell), -(-width // cell)
         features = _encoder(segmenter)(placed, extend(fields["image"], padded_size(size, segmenter))[None])
         fields |= {"image": extend(fields["image"], (rows * cell, columns * cell)), "valid": np.ones(size, bool)}
         return padded_to(fields, (rows * cell, columns * cell)) | {"features": np.asarray(features)[:rows, :columns]}
 
-    paths = [folder / "{}-{}-{:d}".format(*view) for view in views]
+    paths = [folder / "{}-{}-{:d}.npy".format(*view) for view in views]
     missing = {path: view for path, view in zip(paths, views, strict=True) if not path.exists()}
+    if missing:
+        say(f"Encoding {len(missing)} views into {folder}, which is removed at the end.")
     computed = map(with_features, read_ahead(functools.partial(_fields, stream.read), missing.values()))
     for _ in track(
         read_ahead(lambda pair: _write(*pair), zip(missing, computed, strict=True)), "Encoding", len(missing)
@@ -88,14 +98,14 @@ def _fields(read: Callable[[int], Fields], view: View) -> Fields:
 
 
 def _write(path: Path, fields: Fields) -> None:
+    """As one record, so that a mapped view holds one file open."""
     with atomic(path) as partial:
-        partial.mkdir()
-        for name, field in fields.items():
-            np.save(partial / name, field)
+        np.save(partial, np.array(tuple(fields.values()), [(name, x.dtype, x.shape) for name, x in fields.items()]))
 
 
 def _read(path: Path) -> Fields:
     try:
-        return {file.stem: np.load(file, mmap_mode="r") for file in path.iterdir()}
+        record = np.load(path, mmap_mode="r")
     except (ValueError, EOFError) as error:
         raise UserError(f"{path} is damaged. Delete it and repeat the command.") from error
+    return {name: record[name] for name in record.dtype.names}

@@ -102,9 +102,10 @@ class Run:
 
         def offered(state: State) -> Mapping[str, Stream]:
             plain = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
-            reusable = self.segmenter.frozen and not self.segmenter.backbone.is_pyramid and method.takes_features
-            if not (reusable and self.settings.feature_scales):
+            if not (method.takes_features and self._stores_features(plain["labeled"])):
                 return plain
+            if not int(state.step):  # Any that are there come from a start whose weights and settings were not kept.
+                shutil.rmtree(self.workdir.features, ignore_errors=True)
             return {name: self._encoded(name, plain[name], state) for name in method.streams}
 
         return self._scored(stage, self._model(self.fit(stage, method, offered, start, validate, batch_share)))
@@ -183,7 +184,7 @@ class Run:
             "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
             "versions": {"semseg-jax": semseg_jax.__version__, "python": platform.python_version(), **versions},
         }
-        shutil.rmtree(self.workdir.path / "features", ignore_errors=True)
+        shutil.rmtree(self.workdir.features, ignore_errors=True)
         write_json(self.workdir.results, results)
 
     def seed(self, *purpose: str) -> int:
@@ -204,11 +205,18 @@ class Run:
         examples, settings = self.dataset["unlabeled"], self.domains.deployed
         return Stream(len(examples), lambda i: {"image": examples[i].image(settings.long_side)}, settings)
 
+    def _stores_features(self, labeled: Stream) -> bool:
+        """With so many labelled images that each is drawn only a few times, there is nothing to reuse."""
+        settings, segmenter = self.settings, self.segmenter
+        worthwhile = max(settings.feature_views, settings.steps * settings.batch_size // features.CROPS_PER_VIEW)
+        possible = segmenter.frozen and not segmenter.backbone.is_pyramid and bool(settings.feature_scales)
+        return possible and labeled.size <= worthwhile
+
     def _encoded(self, name: str, stream: Stream, state: State) -> Stream:
         """The limit on views may leave unlabelled images out, but never a labelled one."""
         limit = max(self.settings.feature_views, stream.size if name == "labeled" else 0)
         views = features.choose_views(stream, self.settings.feature_scales, limit, self.seed("views", name))
-        folder = self.workdir.path / "features" / name
+        folder = self.workdir.features / name
         return features.encoded(stream, views, self.segmenter, state.nets["segmenter"].variables, folder)
 
     def _model(self, state: State) -> Model:

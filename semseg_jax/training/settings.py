@@ -16,7 +16,7 @@ class TrainSettings:
     precision: str = "auto"
     sized_for: str = "auto"  # cpu or accelerator, where a config has a size for each
     feature_scales: tuple[float, ...] = (1.0,)  # at which a frozen transformer's features are stored; () stores none
-    feature_views: int = 400  # the most that are stored for one stream
+    feature_views: int = 400  # for one stream; more only to give each labelled image one
     log_every: int = 50
     evaluations: int = 10  # how often a stage is scored on val and drawn, its end included
     checkpoint_every: int = 1000

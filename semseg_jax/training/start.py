@@ -67,6 +67,8 @@ def plan(
     """Checks the settings and the files, and writes nothing to the work directory."""
     config = _resolve(requested, method_paths)
     devices.check_batch_size(config["train"]["batch_size"])
+    if config["model"]["frozen"] and config["model"]["weights"] == "none":
+        warn("the backbone is frozen at random weights, so little can be learned. Set model.frozen=false.")
     if workdir and workdir.has_run():
         return _resume(flatten(requested), flatten(config), workdir, with_unlabeled)
     data = dataset.prepare(Domains.of(config), config["seed"], with_unlabeled)

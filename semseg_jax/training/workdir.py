@@ -12,8 +12,8 @@ from semseg_jax.errors import UserError, require, some
 from semseg_jax.storage import read_json, write_json
 
 FORMAT = 1  # of run.json and the checkpoints
-PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "features", "results.json", "model")
-ENTRIES = ("run.json", "config.json", "tensorboard", "pictures", "parameters.txt", *PROGRESS)
+PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "results.json", "model")
+ENTRIES = ("run.json", "config.json", "tensorboard", "pictures", "parameters.txt", "features", *PROGRESS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Workdir:
     @property
     def results(self) -> Path:
         return self.path / "results.json"
+
+    @property
+    def features(self) -> Path:
+        return self.path / "features"
 
     def has_run(self) -> bool:
         """A start that failed before it logged or saved anything does not count, so a corrected command is accepted."""

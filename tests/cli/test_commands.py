@@ -22,7 +22,7 @@ def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     data = make_folder(root, labeled=10, values=VALUES)
     command = tiny(
-        "custom",
+        "folder",
         **data,
         data__long_side=0,
         data__classes="other,[red]$\\sky$,road",

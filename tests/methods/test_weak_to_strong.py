@@ -83,6 +83,29 @@ def test_class_mixing_moves_all_fields_together():
     assert (view["valid"] == pasted).all()
 
 
+def test_class_mixing_moves_a_thin_classes_features_too():
+    pole = np.where(np.arange(32) == 9, 1, 255)
+    source = fields(200, pole) | {"features": np.ones((16, 4, 4, 2))}
+    weak = fields(10, 0) | {"confidence": np.ones((16, 32, 32)), "features": np.zeros((16, 4, 4, 2))}
+    view = jax.device_get(METHOD.with_classes_of(KEY, source, weak))
+    assert (view["features"][..., 0] == [0, 1, 0, 0]).all()
+    assert (view["label"] == np.where(np.arange(32) // 8 == 1, pole, 0)).all()
+    assert (view["confidence"] == (view["label"] != 255)).all()
+
+
+@pytest.mark.parametrize("dropout", [True, False])
+def test_only_the_strong_views_lose_channels(dropout):
+    perturbed = []
+
+    def training_logits(params, collections, images, key, perturb=None):
+        perturbed.append(perturb is not None)
+        return jnp.log(images), {}
+
+    noting = SimpleNamespace(**vars(SEGMENTER) | {"training_logits": training_logits})
+    metrics(segmenter=noting, complementary_dropout=dropout)
+    assert perturbed == [dropout, dropout, False]
+
+
 def test_the_strong_views_are_drawn_apart_and_the_masked_one_keeps_its_labels():
     weak = fields(10, np.arange(16)[:, None, None]) | {
         "confidence": np.ones((16, 32, 32)),

@@ -11,11 +11,11 @@ import semseg_jax
 from semseg_jax.cli import main
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.streams import Stream
-from semseg_jax.evaluation.predictor import padded_size
+from semseg_jax.evaluation.predictor import extend, padded_size
 from semseg_jax.models.segmenter import Architecture, Encoded
 from semseg_jax.training import features
 from semseg_jax.training.features import View, choose_views
-from tests.fixtures import make_folder, metrics, outcome, results, scene, stop, tiny
+from tests.fixtures import flags, make_folder, metrics, outcome, results, scene, stop, tiny
 
 SEGMENTER = Architecture("dinov2_slim", head="guided", head_width=16, frozen=True).build(3)
 STREAM = Stream(5, lambda i: dict(zip(("image", "label"), scene(i), strict=True)), DataSettings(crop_size=(28, 40)))
@@ -62,6 +62,15 @@ def test_a_crop_keeps_cells_and_pixels_together(crop_size):
         assert (crop["image"][..., 0] == under)[crop["valid"]].all()
 
 
+def test_a_padded_view_keeps_its_own_cells_and_a_crop_holds_no_file(variables, tmp_path):
+    stream = features.encoded(STREAM, [View(1, 0.9, False)], SEGMENTER, variables, tmp_path)
+    fields = stream.read(0)
+    taps = jax.jit(SEGMENTER.features)(variables, extend(fields["image"][:39, :58], (56, 84))[None])
+    np.testing.assert_allclose(fields["features"][..., -48:], taps[-1].values[0, :3, :5], atol=0.01)
+    crop = stream.crop(fields, stream.settings, np.random.default_rng(0))
+    assert not any(np.shares_memory(crop[name], fields[name]) for name in fields)
+
+
 def test_a_transformer_is_padded_little_and_to_few_sizes():
     sides = np.array([padded_size((side, side), SEGMENTER)[0] for side in range(224, 1025)])
     assert (sides % 14 == 0).all()
@@ -102,6 +111,25 @@ def test_only_the_head_learns_and_the_features_go_at_the_end(cli, root, tmp_path
     assert results(root / "run")["miou"] > 60
     assert any(line["loss_strong2"] for line in metrics(root / "run"))
     assert not (root / "run/features").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sized_for", ["cpu", "accelerator"])
+def test_custom_learns_cells_from_hub_weights(cli, real_data, tmp_path, sized_for):
+    cells = {
+        "data__images": real_data / "cells/images",
+        "data__masks": real_data / "cells/masks",
+        "data__long_side": 224,
+    }
+    short = {
+        "model__backbone": "dinov2_small",
+        "train__steps": 60,
+        "train__evaluations": 1,
+        "train__sized_for": sized_for,
+    }
+    status, printed = cli("--config=custom", *flags(**cells, **short), "--workdir", tmp_path)
+    assert (status, "90 unlabelled images are not used" in printed, "Encoding" in printed) == (0, True, True)
+    assert results(tmp_path)["miou"] > 75
 
 
 @pytest.mark.full
