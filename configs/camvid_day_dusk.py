@@ -17,6 +17,6 @@ def get_config() -> ConfigDict:
     config.train.update(steps=1000, batch_size=4, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=2e-3, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.5
-    # At the paper's weight of 9, the confidence loss holds back so short a run.
-    config.multilevel_adaptation.update(discriminator_width=32, w_confidence=1.5)
+    # With half of so few images unlabelled, classes flood that half. A confidence weight of 9 slows a short run.
+    config.multilevel_adaptation.update(discriminator_width=32, w_confidence=1.5, alpha=0.9)
     return config

@@ -20,7 +20,7 @@ from semseg_jax.evaluation import saved
 from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.discriminator import Discriminator, check_crop
 from semseg_jax.ops import fourier
-from semseg_jax.ops.losses import binary_cross_entropy, masked_mean, pixel_cross_entropy
+from semseg_jax.ops.losses import LabelLoss, binary_cross_entropy, masked_mean, pixel_cross_entropy
 from semseg_jax.ops.optimizers import Optimizer
 from semseg_jax.settings import Config, defaults_of
 from semseg_jax.state import IGNORE, Batch, Metrics, Net, State, Tree, Variables
@@ -121,6 +121,7 @@ class MultilevelAdaptation(InterDomain):
     w_intra: float = 0.05
     confidence: bool = True
     w_confidence: float = 9.0
+    class_balance: float = 0.0  # as loss.class_balance, for the easy pixels
 
     alpha: float = 0.5
     prior: bool = True
@@ -140,7 +141,8 @@ class MultilevelAdaptation(InterDomain):
         for key in ("discriminator_width", "stage1_length", "stage1_rate", "stage1_batch"):
             require(getattr(self, key) > 0, f"{SECTION}.{key} must be positive.")
         require(0 < self.alpha <= 1, f"{SECTION}.alpha must be above 0 and at most 1.")
-        require(0 <= self.always_easy <= 1, f"{SECTION}.always_easy must be between 0 and 1.")
+        for key in ("always_easy", "class_balance"):
+            require(0 <= getattr(self, key) <= 1, f"{SECTION}.{key} must be between 0 and 1.")
         require(0 <= self.fda_band <= 0.25, f"{SECTION}.fda_band must be between 0 and 0.25.")
         require(self.stage1_horizon >= 1, f"{SECTION}.stage1_horizon must be at least 1.")
         require(1 <= self.prior_kernel <= 511, f"{SECTION}.prior_kernel must be from 1 to 511.")
@@ -156,11 +158,12 @@ class MultilevelAdaptation(InterDomain):
     def target_terms(self, logits: jax.Array, maps: Maps, state: State, batch: Batch) -> Metrics:
         target, (easy, hard) = batch["unlabeled"], _easy_and_hard(batch)
         verdict, _ = self.discriminators["intra"].judge(state.nets["intra"].params, {}, maps["unlabeled"])
-        terms = {"target": self.label_loss(logits, target["label"]), "intra": binary_cross_entropy(verdict, True, hard)}
+        easy_loss = LabelLoss(self.label_loss.class_pixels, self.class_balance)
+        terms = {"target": easy_loss(logits, target["label"]), "intra": binary_cross_entropy(verdict, True, hard)}
         if self.confidence:
             probability = jnp.exp(-pixel_cross_entropy(logits, target["label"]))
             # Under other class weights than the cross-entropy's, the two would not balance at the stored confidence.
-            weights = self.label_loss.weighted(easy, target["label"])
+            weights = easy_loss.weighted(easy, target["label"])
             terms["confidence"] = masked_mean(jnp.abs(probability - target["level"] / 255), weights)
         return terms | super().target_terms(logits, maps, state, batch)
 
@@ -208,9 +211,9 @@ def check(config: Config, domains: Domains) -> None:
 
 def recipe(run: "Run") -> None:
     require(run.dataset["unlabeled"], NO_TARGET)
-    method, source = MultilevelAdaptation.of(run, run.config[SECTION]), run.labeled_stream()
+    method, source = MultilevelAdaptation.of(run, run.config[SECTION]), run.inputs.labeled()
     if method.restyled:
-        restyled = restyled_examples(run.labeled_examples(), Path(method.restyled), f"{SECTION}.restyled")
+        restyled = restyled_examples(run.inputs.labeled_examples(), Path(method.restyled), f"{SECTION}.restyled")
         run.depend_on(f"{SECTION}.restyled", [example.fingerprint(False) for example in restyled])
         source = source.with_images(restyled)
     if method.stage1_model:
@@ -220,4 +223,4 @@ def recipe(run: "Run") -> None:
         model.saved().write(run.workdir.path / "stages" / "stage1")  # for other runs' stage1_model
     easy_pixels = EasyPixels(method.alpha, method.prior_kernel if method.prior else 0, method.always_easy)
     store = easy_pixels.produce(run, "stage2", model)
-    run.finish(run.train("stage3", method, labeled=source, unlabeled=run.stored_stream(store)))
+    run.finish(run.train("stage3", method, labeled=source, unlabeled=run.inputs.stored(store)))

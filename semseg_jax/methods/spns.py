@@ -153,7 +153,7 @@ def recipe(run: "Run") -> None:
         # Asked of the labels, not of the report, which must steer nothing. This stops at the first selected pixel.
         if all((store.read(index)["label"] == IGNORE).all() for index in range(len(store.examples))):
             _stop_without_labels(run, method, number)
-        model = run.train(f"student{number}", method, unlabeled=run.stored_stream(store))
+        model = run.train(f"student{number}", method, unlabeled=run.inputs.stored(store))
     run.finish(model)
 
 

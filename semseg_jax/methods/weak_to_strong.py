@@ -161,9 +161,11 @@ def check(config: Config, domains: Domains) -> None:
 
 
 def recipe(run: "Run") -> None:
-    method, labeled = WeakToStrong.of(run, run.config["weak_to_strong"]), run.labeled_stream()
+    method, labeled = WeakToStrong.of(run, run.config["weak_to_strong"]), run.inputs.labeled()
     if method.rare_class_temperature:
-        labeled = favoring_rare_classes(labeled, run.labeled_examples(), run.dataset, method.rare_class_temperature)
+        labeled = favoring_rare_classes(
+            labeled, run.inputs.labeled_examples(), run.dataset, method.rare_class_temperature
+        )
     if not run.dataset["unlabeled"]:
         warn("there are no unlabelled images, so training is on the labelled ones alone.")
     run.finish(run.train("main", method if run.dataset["unlabeled"] else Supervised.of(run), labeled=labeled))

@@ -1,5 +1,6 @@
 """The layers that the networks of label-to-image synthesis share."""
 
+import math
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -49,7 +50,7 @@ class LabelConv(nn.Module):
     def __call__(self, labels: jax.Array) -> jax.Array:
         # One channel in each pixel is lit, so the scale is that of a kernel with one input.
         def init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-            return torch_default(key, shape) * self.channels**0.5
+            return torch_default(key, shape) * math.sqrt(self.channels)
 
         kernel = self.param("kernel", init, (self.size, self.size, self.channels, self.features))
         y: jax.Array = convolve_one_hot(labels, kernel, self.stride, self.dtype)

@@ -7,9 +7,10 @@ the disk.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +25,11 @@ from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.predictor import extend, padded_size
 from semseg_jax.models.segmenter import Segmenter
-from semseg_jax.state import Variables
+from semseg_jax.state import State, Variables
 from semseg_jax.storage import atomic
+
+if TYPE_CHECKING:
+    from semseg_jax.training.run import Run
 
 LARGEST_SIDE = 1536  # of a view, which is encoded whole: 12,000 patches
 CROPS_PER_VIEW = 16  # Encoding a view costs about as much as encoding so many crops.
@@ -35,6 +39,24 @@ class View(NamedTuple):
     example: int
     scale: float
     mirrored: bool
+
+
+def where_reused(run: "Run", streams: Mapping[str, Stream], state: State) -> Mapping[str, Stream]:
+    """`streams` with stored features, unless the network rules that out or each image is drawn only a few times."""
+    settings, segmenter, variables = run.settings, run.segmenter, state.nets["segmenter"].variables
+    possible = segmenter.frozen and not segmenter.backbone.is_pyramid and settings.feature_scales
+    worthwhile = max(settings.feature_views, settings.steps * settings.batch_size // CROPS_PER_VIEW)
+    if not possible or streams["labeled"].size > worthwhile:
+        return streams
+    if not int(state.step):  # Any that are there come from a start whose weights and settings were not kept.
+        shutil.rmtree(run.workdir.features, ignore_errors=True)
+
+    def stored(name: str, stream: Stream) -> Stream:
+        limit = max(settings.feature_views, stream.size if name == "labeled" else 0)
+        views = choose_views(stream, settings.feature_scales, limit, run.seed("views", name))
+        return encoded(stream, views, segmenter, variables, run.workdir.features / name)
+
+    return {name: stored(name, stream) for name, stream in streams.items()}
 
 
 def choose_views(stream: Stream, scales: Sequence[float], limit: int, seed: int) -> list[View]:

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import importlib.metadata
-import math
 import platform
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +16,10 @@ import numpy as np
 
 import semseg_jax
 from semseg_jax import devices
-from semseg_jax.data import streams
 from semseg_jax.data.classes import check_same_names
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.examples import Example
 from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError, naming
@@ -39,6 +36,7 @@ from semseg_jax.state import State, Variables
 from semseg_jax.storage import read_json, write_json
 from semseg_jax.training import features
 from semseg_jax.training.checkpoints import Checkpoints
+from semseg_jax.training.inputs import Inputs
 from semseg_jax.training.method import Method, SegmentationMethod
 from semseg_jax.training.previews import Previews
 from semseg_jax.training.settings import TrainSettings
@@ -53,6 +51,7 @@ class Run:
         self.config, self.workdir, self.dataset = config, workdir, dataset
         self.settings = from_section(TrainSettings, config["train"])
         self.domains = Domains.of(config)
+        self.inputs = Inputs(dataset, self.domains)
         self.architecture = from_section(Architecture, config["model"])
         self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
         self.label_loss = from_section(LabelLoss, config["loss"], class_pixels=dataset.class_pixels)
@@ -101,12 +100,9 @@ class Run:
             )
 
         def offered(state: State) -> Mapping[str, Stream]:
-            plain = {"labeled": self.labeled_stream(), "unlabeled": self._unlabeled_stream(), **own_streams}
-            if not (method.takes_features and self._stores_features(plain["labeled"])):
-                return plain
-            if not int(state.step):  # Any that are there come from a start whose weights and settings were not kept.
-                shutil.rmtree(self.workdir.features, ignore_errors=True)
-            return {name: self._encoded(name, plain[name], state) for name in method.streams}
+            plain = {"labeled": self.inputs.labeled(), "unlabeled": self.inputs.unlabeled(), **own_streams}
+            used = {name: plain[name] for name in method.streams}
+            return features.where_reused(self, used, state) if method.takes_features else used
 
         return self._scored(stage, self._model(self.fit(stage, method, offered, start, validate, batch_share)))
 
@@ -152,18 +148,6 @@ class Run:
 
         store.fill(compute)
 
-    def labeled_examples(self) -> list[Example]:
-        """The real ones are repeated until the generated ones make up half at most."""
-        real, generated = self.dataset["labeled"], self.dataset["synthetic"]
-        return real * max(math.ceil(len(generated) / len(real)), 1) + generated
-
-    def labeled_stream(self) -> Stream:
-        examples, data, classes = self.labeled_examples(), self.domains.data, self.dataset.classes
-        return Stream(len(examples), lambda i: streams.labeled_fields(examples[i], data.long_side, classes), data)
-
-    def stored_stream(self, store: Store) -> Stream:
-        return Stream(len(store.examples), store.read_with_image, self.domains.deployed)
-
     def stop(self, advice: str, keys: Sequence[str]) -> NoReturn:
         """Ends a run that cannot go on as it is set. The next start may change `keys`, which no finished stage read."""
         config, record = self.workdir.stored()
@@ -200,24 +184,6 @@ class Run:
     def _scored(self, stage: str, model: Model) -> Model:
         self.record(stage, lambda: self._score(model, self.dataset.final_split))
         return model
-
-    def _unlabeled_stream(self) -> Stream:
-        examples, settings = self.dataset["unlabeled"], self.domains.deployed
-        return Stream(len(examples), lambda i: {"image": examples[i].image(settings.long_side)}, settings)
-
-    def _stores_features(self, labeled: Stream) -> bool:
-        """With so many labelled images that each is drawn only a few times, there is nothing to reuse."""
-        settings, segmenter = self.settings, self.segmenter
-        worthwhile = max(settings.feature_views, settings.steps * settings.batch_size // features.CROPS_PER_VIEW)
-        possible = segmenter.frozen and not segmenter.backbone.is_pyramid and bool(settings.feature_scales)
-        return possible and labeled.size <= worthwhile
-
-    def _encoded(self, name: str, stream: Stream, state: State) -> Stream:
-        """The limit on views may leave unlabelled images out, but never a labelled one."""
-        limit = max(self.settings.feature_views, stream.size if name == "labeled" else 0)
-        views = features.choose_views(stream, self.settings.feature_scales, limit, self.seed("views", name))
-        folder = self.workdir.features / name
-        return features.encoded(stream, views, self.segmenter, state.nets["segmenter"].variables, folder)
 
     def _model(self, state: State) -> Model:
         return Model(

@@ -33,7 +33,7 @@ def check(run: "Run", judges: Judges) -> bool:
 
 def stream(run: "Run", size: Size) -> Stream:
     """Each labelled pair is stretched to `size` times a scale from `data.scale_range`, and then cropped to `size`."""
-    examples, data, classes = run.labeled_examples(), run.domains.data, run.dataset.classes
+    examples, data, classes = run.inputs.labeled_examples(), run.domains.data, run.dataset.classes
     least, most = data.scale_range
     settings, largest = (
         dataclasses.replace(data, crop_size=size, scale_range=(least / most, 1.0)),

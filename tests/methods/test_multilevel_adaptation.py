@@ -116,7 +116,8 @@ def test_a_switch_removes_its_term_alone(switch, term, weight):
 
 
 def test_class_weights_hold_for_the_confidence_too():
-    weighted = losses(dataclasses.replace(METHOD, label_loss=LabelLoss((3, 1), class_balance=1.0)))
+    weighted = losses(dataclasses.replace(METHOD, label_loss=LabelLoss((3, 1)), class_balance=1.0))
+    assert weighted["loss_target"] == pytest.approx(-(log(0.7) + 3 * log(0.9)) / 4, rel=1e-5)
     assert weighted["loss_confidence"] == pytest.approx((0.1 + 3 * 0.3) / 4, rel=1e-5)
 
 
