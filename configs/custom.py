@@ -1,4 +1,4 @@
-"""Your own photos and masks: a frozen DINOv2 under a light head, in about five minutes on two CPU cores.
+"""Your own photos and masks: a frozen DINOv2 under a light head, sized for the device.
 
 python main.py --config=configs/custom.py --workdir=runs/mine --config.data.images=photos --config.data.masks=masks
 

@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=1000, batch_size=4, log_every=200, evaluations=1)
     config.optimizer.update(name="adamw", learning_rate=1e-2, weight_decay=0.01, warmup=0.05)
     config.loss.class_balance = 0.3
-    config.multilevel_adaptation.update(discriminator_width=16, w_confidence=1.5, alpha=0.9)
+    config.multilevel_adaptation.update(discriminator_width=16, w_confidence=1.5, class_balance=0.3)
     return config

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import io
 import shutil
+import threading
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +17,15 @@ from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import Example, read_ahead
 from semseg_jax.errors import UserError
 from semseg_jax.storage import atomic
+
+_PARSING = threading.Lock()
+
+
+def load_array(file: Path | io.BytesIO, mmap_mode: Literal["r"] | None = None) -> np.ndarray:
+    """`np.load`, one thread at a time. It parses the header with `ast`, which in Python 3.11 can fail among threads."""
+    with _PARSING:
+        array: np.ndarray = np.load(file, mmap_mode)
+    return array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +72,8 @@ class Store:
 
 def _read(path: Path) -> Fields:
     try:
-        with np.load(path) as file:
-            return dict(file)
+        with zipfile.ZipFile(path) as file:
+            return {name.removesuffix(".npy"): load_array(io.BytesIO(file.read(name))) for name in file.namelist()}
     except Exception as error:  # Damage shows in the archive, the compression or the header, each in its own way.
         raise UserError(f"{path} is damaged. Delete it and repeat the command.") from error
 

@@ -21,6 +21,7 @@ from semseg_jax.console import say, track
 from semseg_jax.data.crops import Fields, crop_on_grid, padded_to
 from semseg_jax.data.examples import read_ahead
 from semseg_jax.data.images import resize_image, resize_labels, scaled_size
+from semseg_jax.data.stores import load_array
 from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.predictor import extend, padded_size
@@ -127,7 +128,7 @@ def _write(path: Path, fields: Fields) -> None:
 
 def _read(path: Path) -> Fields:
     try:
-        record = np.load(path, mmap_mode="r")
+        record = load_array(path, "r")
     except (ValueError, EOFError) as error:
         raise UserError(f"{path} is damaged. Delete it and repeat the command.") from error
-    return {name: record[name] for name in record.dtype.names}
+    return {name: record[name] for name in record.dtype.names or ()}

@@ -113,7 +113,7 @@ def test_predict_keeps_the_mask_of_another_image_with_the_same_name(cli, trained
 
 def test_evaluate_refuses_white_objects_for_a_model_that_ignores_white(cli, trained, tmp_path):
     model = semseg_jax.load(trained / "run")
-    dataclasses.replace(model, classes=Classes.indexed("abc", model.classes.colors)).save(tmp_path / "model")
+    dataclasses.replace(model, classes=Classes.indexed("abc", model.classes.colors)).saved().write(tmp_path / "model")
     make_folder(tmp_path, values=(0, 255, 0))
     status, printed = cli(
         "evaluate", "--workdir", tmp_path, "--images", tmp_path / "images", "--masks", tmp_path / "masks"

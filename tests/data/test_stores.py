@@ -1,9 +1,11 @@
+import gc
+import time
 import tracemalloc
 
 import numpy as np
 import pytest
 
-from semseg_jax.data.examples import Example
+from semseg_jax.data.examples import Example, read_ahead
 from semseg_jax.data.stores import Store
 from semseg_jax.errors import UserError
 
@@ -55,6 +57,25 @@ def test_a_changed_byte_is_noticed(tmp_path):
     store.path(2).write_bytes(content)
     with pytest.raises(UserError, match=r"000002\.npz is damaged"):
         store.read(2)
+
+
+def test_threads_can_read_while_garbage_is_collected(tmp_path):
+    class Garbage:
+        def __del__(self):
+            time.sleep(1e-5)  # Another thread runs, in the middle of whatever this one was doing.
+
+    def read(depth):
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        return read(depth - 1) if depth % 3 else store.read(2)["label"][0, 0]
+
+    (store, _), thresholds = fill(tmp_path), gc.get_threshold()
+    gc.set_threshold(13)
+    try:
+        assert set(read_ahead(read, range(1500))) == {2}
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def test_memory_does_not_grow_with_the_number_of_images(tmp_path):

@@ -82,7 +82,7 @@ def command(root, **overrides):
     network = {
         "model__backbone": "dinov2_slim",
         "model__head": "guided",
-        "model__head_width": 16,
+        "model__head_width": 64,
         "model__frozen": True,
     }
     data = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 84}
@@ -145,7 +145,7 @@ def test_killed_and_resumed_without_encoding_again(cli, root, tmp_path, monkeypa
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"method__name": "adversarial", "model__head": "dpt", "model__frozen": False},
+        {"method__name": "adversarial", "model__head": "dpt", "model__frozen": False, "optimizer__learning_rate": 1e-3},
         {"method__name": "spns", "spns__rounds": 1, "spns__scales": 1, "spns__uncertainty": False, "spns__tau_p": 0.3},
         {"method__name": "multilevel_adaptation", "multilevel_adaptation__discriminator_width": 4},
         {"model__backbone": "resnet10_slim", "weak_to_strong__class_mix": True, "weak_to_strong__masked_share": 0.5},
