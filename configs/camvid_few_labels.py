@@ -1,4 +1,4 @@
-"""The best that we get from 12 of CamVid's labels on a CPU: `custom`'s recipe, with a little more detail.
+"""`custom`'s recipe on 12 of CamVid's labels, with a little more detail, sized for a CPU.
 
 python main.py --config=configs/camvid_few_labels.py --config.data.root=~/data/CamVid
 

@@ -58,6 +58,7 @@ def test_synthetic_labels_become_cityscapes_classes(tmp_path, name, make):
     assert np.unique(dataset["val"][0].labels(dataset.classes)).tolist() == [0, 10, 255]
 
 
+@pytest.mark.full
 def test_synthia_to_cityscapes_names_three_means(cli, tmp_path):
     roots = {"data__root": make_synthia(tmp_path / "s"), "target__root": make_cityscapes(tmp_path / "c")}
     small = {"data__long_side": 0, "target__long_side": 32, "target__crop_size": "(32,32)", "train__steps": 2}

@@ -112,6 +112,7 @@ def test_a_trained_model_stands_in_for_stage_1(cli, root, tmp_path, monkeypatch)
     assert (status, "number 1 is class_0 in one and a in the other" in printed) == (2, True)
 
 
+@pytest.mark.full
 def test_restyled_images_take_the_place_of_the_source_and_of_fda(cli, root, tmp_path):
     shutil.copytree(root, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("run"))
     for seed in range(5):
@@ -125,6 +126,7 @@ def test_restyled_images_take_the_place_of_the_source_and_of_fda(cli, root, tmp_
     assert "has no image for 3" in cli(*given, "--workdir", tmp_path / "c")[1]
 
 
+@pytest.mark.full
 def test_stage_1_has_its_own_length_and_batch(cli, root, tmp_path, monkeypatch):
     from semseg_jax.data import streams
 

@@ -131,6 +131,7 @@ def test_the_further_terms_by_hand():
     ]
 
 
+@pytest.mark.full
 def test_each_side_steps_along_its_own_gradient(state):
     pairs = {name: field[None] for name, field in layout_fields(scene(0)[1], None, SIZE).items()}
     pairs["image"] = np.random.default_rng(0).integers(0, 256, (1, *SIZE, 3), np.uint8)

@@ -181,6 +181,7 @@ def test_our_own_output_is_not_taken_for_input(cli, root, tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_a_generator_of_instances_says_when_they_are_missing(cli, root, tmp_path):
     for seed in range(10):
         save(tmp_path / f"ids/{seed}.png", np.indices((43, 64))[1].astype(np.uint16) // 20 * 1000)
