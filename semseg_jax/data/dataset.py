@@ -125,9 +125,8 @@ def _target_classes(target: Source, domains: Domains, of_source: Classes, summar
     """Unless the target has classes of its own, its masks are read as the source's are."""
     settings = domains.deployed
     with speaking_of_target():
-        if target.classes and (settings.classes or settings.name != domains.data.name):
-            classes = _classes(target, settings, [])
-        elif settings.classes and summaries:
+        is_another_data_set = target.classes and settings.name != domains.data.name
+        if is_another_data_set or (settings.classes and (target.classes or summaries)):
             classes = _classes(target, settings, summaries)
         else:
             classes = of_source.ignoring(settings.ignore)

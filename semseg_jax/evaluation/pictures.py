@@ -1,12 +1,15 @@
 """Pictures for people: overlays, and sheets that set predictions beside the truth."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from semseg_jax.data.classes import Classes
+from semseg_jax.storage import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,6 +21,11 @@ ROWS = 4
 def a_few(items: Sequence[T]) -> Sequence[T]:
     """As many as a sheet has rows, from all along `items`."""
     return items[:: max(len(items) // ROWS, 1)][:ROWS]
+
+
+def save(picture: np.ndarray, path: Path) -> None:
+    with atomic(path) as partial:
+        Image.fromarray(picture).save(partial)
 
 
 def overlay(image: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray:

@@ -171,10 +171,8 @@ class MultilevelAdaptation(InterDomain):
         """D_intra learns easy against hard."""
         if name != "intra":
             return super().discriminator_loss(params, name, maps, batch)
-        (verdict, _), (easy, hard) = (
-            self.discriminators[name].judge(params, {}, maps["unlabeled"]),
-            _easy_and_hard(batch),
-        )
+        verdict, _ = self.discriminators[name].judge(params, {}, maps["unlabeled"])
+        easy, hard = _easy_and_hard(batch)
         return (binary_cross_entropy(verdict, True, easy) + binary_cross_entropy(verdict, False, hard)) / 2
 
     def first_stage(self, run: "Run") -> InterDomain:

@@ -168,9 +168,8 @@ class SlnpGan:
 
     def further_terms(self, state: State, labels: jax.Array, reals: Tree, fakes: Tree) -> Iterator[Term]:
         """Distances from the real image, which teach from the first step, when a discriminator knows nothing yet."""
-        commonest = int(
-            np.argmax(self.label_loss.class_pixels)
-        )  # Ignored pixels must be drawn too, and weigh as it does.
+        # Ignored pixels must be drawn too, and weigh as the commonest class does.
+        commonest = int(np.argmax(self.label_loss.class_pixels))
         weights = self.label_loss.weighted(jnp.ones(labels.shape), jnp.where(labels == IGNORE, commonest, labels))
 
         def distance(a: jax.Array, b: jax.Array | float) -> jax.Array:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from semseg_jax.console import track
 from semseg_jax.data.crops import Fields
@@ -16,7 +15,6 @@ from semseg_jax.evaluation import pictures
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.separation import Separation, class_thresholds, spatial_prior
 from semseg_jax.evaluation.uncertainty import Estimate, Labeler, MonteCarlo
-from semseg_jax.storage import atomic
 from semseg_jax.training import pseudo_labels
 
 if TYPE_CHECKING:
@@ -76,5 +74,4 @@ def _draw(run: "Run", store: Store, label: Labeler, prior: np.ndarray | None) ->
         titles = [f"{name} (up to {share.max():.1%})" for name, share in zip(classes.names, prior, strict=True)]
         drawn["prior"] = pictures.heat_maps(dict(zip(titles, prior, strict=True)))
     for name, picture in drawn.items():
-        with atomic(folder / f"{stage}_{name}.png") as partial:
-            Image.fromarray(picture).save(partial)
+        pictures.save(picture, folder / f"{stage}_{name}.png")

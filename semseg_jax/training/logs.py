@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from tensorboardX import SummaryWriter
 
 from semseg_jax.console import say
+from semseg_jax.evaluation import pictures
 from semseg_jax.storage import atomic
 
 
@@ -35,8 +35,7 @@ class Log:
         say(f"{self._stage} {step}/{self._steps}  {shown}  ({step_seconds:.2f} s a step, {left} left)")
 
     def picture(self, step: int, ending: str, picture: np.ndarray) -> None:
-        with atomic(self._workdir / "pictures" / f"{self._stage}_{step:06d}{ending}.png") as partial:
-            Image.fromarray(picture).save(partial)
+        pictures.save(picture, self._workdir / "pictures" / f"{self._stage}_{step:06d}{ending}.png")
         self._events.add_image(f"validation{ending}", picture, step, dataformats="HWC")
 
     def close(self) -> None:
