@@ -38,6 +38,13 @@ def require(condition: object, message: str) -> None:
         raise UserError(message)
 
 
+def refuse(faults: Sequence[str]) -> None:
+    """Names many faults at once, so that they can be put right in one go."""
+    distinct = list(dict.fromkeys(faults))
+    lines = "".join(f"\n  {fault}" for fault in distinct[:20]) + "\n  ..." * (len(distinct) > 20)
+    require(not distinct, distinct[0] if len(distinct) == 1 else f"{len(distinct)} things must be put right:{lines}")
+
+
 @contextlib.contextmanager
 def naming(key: str) -> Iterator[None]:
     """Puts the setting that led to a mistake before its message."""

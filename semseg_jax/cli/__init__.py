@@ -1,6 +1,7 @@
 """The command line. `main.py` and the installed `semseg-jax` both call `program`."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
@@ -17,6 +18,9 @@ COMMANDS = {
     "check": "say what the data holds, without training",
     "evaluate": "score a trained model",
     "predict": "write masks and overlays for new images",
+    "compare": "say whether runs are better or worse than the first",
+    "suggest": "choose the images to label next, and draft their masks",
+    "export": "write a model as ONNX or StableHLO, and check the file",
     "synthesize": "make images for masks, with a trained generator",
 }
 
@@ -38,8 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 if files were skipped, 2 after a mistake of the user's."""
     arguments, overrides = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
-        from semseg_jax.cli import commands  # This imports JAX, which --help does not need.
-
+        # These import JAX, which --help does not need.
+        commands = importlib.import_module(f"{__name__}.{'training' if 'config' in arguments else 'using'}")
         status: int = getattr(commands, arguments.command)(arguments, overrides)
         return status
     except (UserError, OSError) as error:
@@ -79,16 +83,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=semseg_jax.__version__)
     choices = parser.add_subparsers(dest="command", metavar="COMMAND")
-    train, check, evaluate, predict, synthesize = (
+    train, check, evaluate, predict, compare, suggest, export, synthesize = (
         choices.add_parser(name, help=text, description=text, allow_abbrev=False) for name, text in COMMANDS.items()
     )
     for command in (train, check):
         command.epilog = "Any key can be overridden, as in --config.train.steps=1000. docs/configs.md lists them."
         command.add_argument("--config", required=True, help="a config file, or a shipped config's name")
         command.add_argument("--workdir", type=_path, help="by default under runs/, named after config and overrides")
-    for command in (evaluate, predict, synthesize):
+    train.add_argument("--baseline", action="store_true", help="also train without the unlabelled images, and compare")
+    for command in (evaluate, predict, suggest, export, synthesize):
         command.add_argument("--workdir", type=_path, required=True, help="a finished run, or its model folder")
-    for command in (evaluate, predict):
+    for command in (evaluate, predict, suggest):
         command.add_argument("--scales", help="average over these scales, such as 0.75,1,1.25")
         command.add_argument("--flip", action=argparse.BooleanOptionalAction, help="average with the mirror image")
         command.add_argument("--tile", type=int, help="predict larger images in squares of this side")
@@ -99,6 +104,15 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--inception", help="for a generator: `fid`, or other Inception weights by hub name or file")
     predict.add_argument("--images", type=_path, required=True, help="a folder or one file")
     predict.add_argument("--output", type=_path, required=True, help="receives masks/ and overlays/")
+    predict.add_argument("--confidence", action="store_true", help="also write confidence/, from 0 to 255")
+    compare.add_argument("runs", type=_path, nargs="+", metavar="DIR", help="finished runs")
+    suggest.add_argument("--count", type=int, default=20, help="how many images to choose")
+    suggest.add_argument("--output", type=_path, required=True, help="a new folder, for images/, masks/ and overlays/")
+    suggest.add_argument("--images", type=_path, help="choose from this folder, not from the run's unlabelled images")
+    suggest.add_argument("--pool", type=int, help="how many images to judge; by default 200 on a CPU, and else all")
+    export.add_argument("--output", type=_path, required=True, help="a new file, ending in .onnx or .stablehlo")
+    export.add_argument("--images", type=_path, help="a typical photo, to size and check the file by")
+    export.add_argument("--size", help="the photos' height and width, such as 3000,4000")
     synthesize.add_argument("--masks", type=_path, required=True, help="a folder or one file")
     synthesize.add_argument("--output", type=_path, required=True, help="receives images/ and masks/")
     synthesize.add_argument("--instances", type=_path, help="a folder of instance maps, named as the masks are")

@@ -80,6 +80,11 @@ def _parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
 
 def parse_value(key: str, text: str, default: Any) -> Any:
     """`text` as a value of the default's kind."""
+    if key.endswith(".ignore"):  # Values may stand apart by spaces too, but a name may hold some.
+        items = (item.strip(" '\"") for item in text.strip(" ()[]").split(","))
+        return tuple(
+            k for item in items for k in (map(int, item.split()) if re.fullmatch(r"(-?\d+(\s+|$))*", item) else [item])
+        )
     try:
         return _convert(text, default)
     except (ValueError, KeyError, ZeroDivisionError) as error:

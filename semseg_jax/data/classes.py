@@ -3,17 +3,26 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
+from semseg_jax.data.files import folded
+from semseg_jax.data.masks import NAMED, Legend, Mask, color_key
 from semseg_jax.errors import UserError, require, some
 from semseg_jax.state import IGNORE
 
 Color = tuple[int, ...]
+Key = int | str  # what stands for a class in masks: a value, a colour as "#rrggbb", or an annotation's label
+Form = Literal["palette", "grey", "rgb", "shapes"]  # of the user's masks. Predictions for `shapes` have a palette.
+
 MAX_CLASSES = 255
+UNKNOWN = -1
+IGNORED_LABEL = "__ignore__"  # This and the next are LabelMe's.
+BACKGROUND_LABELS = ("_background_", "background")
 
 
 def voc_color(index: int) -> Color:
@@ -21,14 +30,32 @@ def voc_color(index: int) -> Color:
     return tuple(sum((index >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3)) for channel in range(3))
 
 
+def is_color(key: Key) -> bool:
+    return isinstance(key, str) and bool(re.fullmatch("#[0-9a-fA-F]{6}", key))
+
+
+def key_of(color: Color) -> str:
+    return "#" + bytes(color).hex()
+
+
+def color_of(key: Key) -> Color:
+    return tuple(bytes.fromhex(str(key)[1:]))
+
+
+def normal(key: Key) -> Key:
+    return folded(key.strip()) if isinstance(key, str) else key
+
+
 @dataclasses.dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
     colors: tuple[Color, ...]
-    values: tuple[int, ...]  # each class's value in mask files
-    ignore: tuple[int, ...] = (IGNORE,)
-    grey: bool = False  # whether masks are written as grey levels, without a palette
+    values: tuple[int, ...]  # each class's value in the masks that we write
+    ignore: tuple[Key, ...] = (IGNORE,)
+    form: Form = "palette"
     means: tuple[tuple[str, ...], ...] = ()  # sets of names, each of which gets an mIoU of its own
+    keys: tuple[tuple[Key, ...], ...] = ()  # all that each class is read from, where that is not just its value
+    strays: bool = False  # whether masks may hold stray values, which are ignored
 
     def __post_init__(self) -> None:
         require(
@@ -43,49 +70,89 @@ class Classes:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Classes":
-        flat = {key: tuple(content[key]) for key in ("names", "values", "ignore")}
-        colors, means = (tuple(map(tuple, content[key])) for key in ("colors", "means"))
-        return cls(colors=colors, means=means, grey=content["grey"], **flat)
+        def tupled(value: Any) -> Any:
+            return tuple(map(tupled, value)) if isinstance(value, list | tuple) else value
+
+        return cls(**{key: tupled(value) for key, value in content.items()})
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def ignoring(self, values: Sequence[int]) -> "Classes":
-        kept = [index for index, value in enumerate(self.values) if value not in values]
-        return dataclasses.replace(
-            self,
-            names=tuple(self.names[index] for index in kept),
-            colors=tuple(self.colors[index] for index in kept),
-            values=tuple(self.values[index] for index in kept),
-            ignore=tuple(sorted({*self.ignore, *values})),
-        )
+    @property
+    def all_keys(self) -> tuple[tuple[Key, ...], ...]:
+        return self.keys or tuple((value,) for value in self.values)
+
+    def ignoring(self, keys: Sequence[Key]) -> "Classes":
+        """Without each class that one of `keys` stands for or names. All its keys are then ignored."""
+        gone = {self._indices.get(normal(key)) for key in keys}
+        kept = [index for index in range(len(self)) if index not in gone]
+        lost = [key for index, own in enumerate(self.all_keys) if index in gone for key in own]
+        fields = {name: getattr(self, name) for name in ("names", "colors", "values", "keys")}
+        narrowed: dict[str, Any] = {name: tuple(own[i] for i in kept) for name, own in fields.items() if own}
+        return dataclasses.replace(self, **narrowed, ignore=in_order([*self.ignore, *keys, *lost]))
+
+    @functools.cached_property
+    def _indices(self) -> dict[Key, int]:
+        named: dict[Key, int] = {normal(name): index for index, name in enumerate(self.names)}
+        ignored = dict.fromkeys(map(normal, (IGNORED_LABEL, *self.ignore)), IGNORE)
+        indices = named | ignored | {normal(key): index for index, keys in enumerate(self.all_keys) for key in keys}
+        # What no annotation covers is what 0 is in a mask.
+        background = next((indices[key] for key in (0, *BACKGROUND_LABELS, "#000000") if key in indices), UNKNOWN)
+        return dict.fromkeys(("", *BACKGROUND_LABELS), background) | indices
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
-        table = np.full(1 << 16, -1, np.int16)
-        table[list(self.ignore)] = IGNORE
-        table[list(self.values)] = np.arange(len(self))
+        table, numbers = np.full(1 << 16, UNKNOWN, np.int16), [key for key in self._indices if isinstance(key, int)]
+        table[numbers] = [self._indices[number] for number in numbers]
         return table
 
-    def encode(self, mask: np.ndarray, origin: str) -> np.ndarray:
-        """A mask's own values -> uint8 class indices, with IGNORE where no class counts."""
-        labels: np.ndarray = self._table.take(mask)
-        if labels.min() < 0:
-            raise UserError(
-                f"{origin} holds the value {some(np.unique(mask[labels < 0]).tolist())}, which is not among the "
-                f"{len(self)} classes (values {some(self.values, 24)}). Correct the mask; or, when training, "
-                "name more classes in data.classes or list the value in data.ignore."
-            )
-        return labels.astype(np.uint8)
+    def read(self, legend: Legend) -> tuple[list[Key], np.ndarray]:
+        """What each of a mask's values is taken as, and its class index, IGNORE or UNKNOWN.
+
+        Where a file has both colours and numbers, those count that explain more of it, and else the colours.
+        """
+        colors: list[Key] = list(map(color_key, legend.colors.tolist()))
+        offered = [legend.names, colors, [] if legend.kind in ("color", *NAMED) else legend.values.tolist()]
+        readings = [
+            (list(keys), np.array([self._indices.get(normal(key), UNKNOWN) for key in keys]))
+            for keys in offered
+            if keys
+        ]
+        return max(readings, key=lambda reading: legend.pixels[reading[1] != UNKNOWN].sum())
+
+    def encode(self, mask: Mask, origin: str) -> np.ndarray:
+        """uint8 class indices, with IGNORE where no class counts."""
+        table = self._table
+        if mask.kind != "grey" and (self.keys or mask.kind != "palette"):
+            legend, table = Legend.of(mask), np.zeros_like(table)
+            table[legend.values] = self.read(legend)[1]
+        labels: np.ndarray = table[mask.values]
+        if not self.strays and labels.min() == UNKNOWN:
+            keys, indices = self.read(Legend.of(mask))
+            raise self.refusal(origin, list(itertools.compress(keys, indices == UNKNOWN)))
+        return labels.astype(np.uint8)  # UNKNOWN wraps round to IGNORE.
+
+    def refusal(self, origin: str, unknown: Sequence[Key]) -> UserError:
+        known = [f"{name}={keys[0]}" for name, keys in zip(self.names, self.all_keys, strict=True)]
+        return UserError(
+            f"{origin} holds the value {some([key if key != '' else 'background' for key in unknown])}, which is not "
+            f"among the {len(self)} classes ({some(known, 24)}). Correct the mask; or, when training, give the value a "
+            "class in data.classes, as in background=0,cat=7, or list it in data.ignore."
+        )
 
     def to_image(self, labels: np.ndarray) -> Image.Image:
-        """Class indices -> a mask in the data set's own values."""
+        """Class indices -> a mask in the data set's own values or colours."""
         # Ignored pixels get 255 where that is no class, since a folder's masks are read so.
-        blank = IGNORE if IGNORE in self.ignore or not self.ignore else self.ignore[0]
-        highest = max(*self.values, blank if blank > IGNORE and IGNORE in labels else 0)
+        blanks = [key for key in self.ignore if (is_color(key) if self.form == "rgb" else isinstance(key, int))]
+        blank = IGNORE if IGNORE in blanks or not blanks else blanks[0]
+        labels = labels if blanks else _filled(labels)
+        if self.form == "rgb":
+            colors = np.array([*self.colors, color_of(blank) if blanks else (0, 0, 0)], np.uint8)
+            return Image.fromarray(colors[np.minimum(labels, len(self))])
+        highest = max(*self.values, int(blank) if int(blank) > IGNORE and IGNORE in labels else 0)
         values = np.array([*self.values, blank]).astype(np.min_scalar_type(highest))
-        image = Image.fromarray(values.take(labels, mode="clip"))
-        if not self.grey and values.dtype == np.uint8:
+        image = Image.fromarray(values[np.minimum(labels, len(self))])
+        if self.form != "grey" and values.dtype == np.uint8:
             palette = np.zeros((256, 3), np.uint8)
             palette[IGNORE] = voc_color(IGNORE)
             palette[list(self.values)] = self.colors
@@ -96,7 +163,24 @@ class Classes:
         """Class indices [H, W] -> RGB [H, W, 3]. Ignored pixels are cream, as in VOC."""
         palette = np.full((256, 3), voc_color(IGNORE), np.uint8)
         palette[: len(self)] = self.colors
-        return palette.take(labels, axis=0)
+        image = Image.fromarray(labels)
+        image.putpalette(palette.tobytes())
+        return np.asarray(image.convert("RGB"))
+
+
+def in_order(keys: Sequence[Key]) -> tuple[Key, ...]:
+    """Each once, the numbers first."""
+    return tuple(sorted(set(map(normal, keys)), key=lambda key: (isinstance(key, str), key)))
+
+
+def _filled(labels: np.ndarray) -> np.ndarray:
+    """Ignored pixels take the nearest class."""
+    if labels.max() < IGNORE:
+        return labels
+    from scipy import ndimage
+
+    nearest = ndimage.distance_transform_edt(labels == IGNORE, return_distances=False, return_indices=True)
+    return np.asarray(labels[tuple(nearest)])
 
 
 def check_same_names(named: Mapping[str, Sequence[str]], advice: str) -> None:

@@ -1,157 +1,119 @@
-"""Finding, reading and resizing image and mask files."""
+"""Reading and resizing images. Every file is turned upright as its own EXIF tag says."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from semseg_jax.errors import UserError, require
 
 Size = tuple[int, int]  # height, width
 
-# Pillow cannot read HEIC. It is listed so that such photos are reported, not passed over in silence.
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-    ".heic",
-)
-PREDICTION_RECORD = "prediction.json"
-SYNTHESIS_RECORD = "synthesis.json"
-# What we wrote, by the file that lies beside it.
-OUR_FOLDERS = {
-    PREDICTION_RECORD: ("masks", "overlays"),
-    SYNTHESIS_RECORD: ("images", "masks"),
-    "run.json": ("pictures",),
-}
-LITTER = ("__MACOSX", "@eaDir")
 MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a file
+FLIPS = {
+    2: 1,
+    3: -1,
+    4: 0,
+    6: 1,
+    7: -1,
+    8: 0,
+}  # EXIF's orientations as OpenCV's flips. From 5 on, a transpose goes first.
+BANDS = "Save one or three of its bands, as a grey or an RGB image."
 
 # Between Pillow's warning and its refusal lie real photos.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
-def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Path]:
-    """The image files at any depth, sorted, except hidden ones, our own output and the folders `outside`."""
-    require(folder.is_dir(), f"{key}: there is no folder {folder}. Check the path.")
-    seen = {path.resolve() for path in outside} - {folder.resolve()}
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = Path(parent).resolve()
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        ours = [name for record, names in OUR_FOLDERS.items() if record in files for name in names]
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in (*LITTER, *ours))
-        found += [Path(parent, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
-    require(found, f"{key}: {folder} holds no images. Give a folder of JPEG, PNG, TIFF, BMP or WebP files.")
-    return sorted(found)
+class Header(NamedTuple):
+    size: Size  # upright
+    orientation: int
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it or cut it into parts."
     try:
         with Image.open(path) as image:
             require(image.width * image.height <= MAX_PIXELS, too_large)
-            is_stack = image.format == "TIFF" and getattr(image, "is_animated", False)
-            require(not is_stack, f"{path} has several pages. Save each as a file of its own.")
+            if isinstance(image, TiffImagePlugin.TiffImageFile):
+                _check_tiff(image, path)
             yield image
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(
-            f"{path} cannot be read as an image ({error}). Replace it with a JPEG or PNG, or remove it."
-        ) from error
+    except (OSError, SyntaxError, ValueError, EOFError, cv2.error) as error:
+        is_tiff = isinstance(error, Image.UnidentifiedImageError) and path.suffix.lower() in (".tif", ".tiff")
+        advice = f"Is it multispectral? {BANDS}" if is_tiff else "Replace it with a JPEG or PNG, or remove it."
+        raise UserError(f"{path} cannot be read as an image ({error}). {advice}") from error
 
 
-def _upright_size(image: Image.Image) -> Size:
-    # A TIFF reports its upright size by itself.
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-    return (image.width, image.height) if turned else (image.height, image.width)
+def _check_tiff(image: TiffImagePlugin.TiffImageFile, path: Path) -> None:
+    """Pillow would read the first page of a volume, and the first three bands of many."""
+    extra = image.tag_v2.get(TiffImagePlugin.EXTRASAMPLES, ())
+    require(len(extra) < 2 and 0 not in extra, f"{path} is multispectral. {BANDS}")
+    if image.is_animated:  # Smaller pages are previews.
+        size = image.size
+        image.seek(1)
+        require(image.size < size, f"{path} has several pages, as a volume does. Save each as a file of its own.")
+        image.seek(0)
 
 
-def read_size(path: Path) -> Size:
-    """Decodes the file too, as cheaply as its format allows, so that a damaged one is an error."""
-    with _opened(path) as image:
-        size = _upright_size(image)
-        image.draft(None, (1, 1))
-        _eight_bits(image, path).load()
-        return size
+def header_of(image: Image.Image) -> Header:
+    # A TIFF is turned by its decoder. PNG's own `getexif` would decode the whole file.
+    orientation = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    orientation = orientation if orientation in range(1, 9) else 1
+    return Header((image.width, image.height) if orientation > 4 else (image.height, image.width), orientation)
 
 
-def header_size(path: Path) -> Size:
-    """Decodes nothing, so it is for files that no EXIF tag turns."""
-    with _opened(path) as image:
-        return image.height, image.width
+def read_header(path: Path) -> Header:
+    with opened(path) as image:
+        return header_of(image)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    pixels = cv2.transpose(pixels) if orientation > 4 else pixels
+    return cv2.flip(pixels, FLIPS[orientation]) if orientation in FLIPS else pixels
 
 
 def read_image(path: Path, long_side: int = 0) -> np.ndarray:
-    """RGB uint8 [H, W, 3], turned as its EXIF tag says, and resized to `long_side` unless that is 0."""
-    with _opened(path) as image:
-        size = working_size(_upright_size(image), long_side)
-        if long_side:
-            image.draft(None, (min(size), min(size)))  # A large JPEG is shrunk as it is decoded.
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _eight_bits(image, path)
-        image.info.pop("transparency", None)  # Like an alpha channel, it is not read.
-        return resize_image(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
+    """RGB uint8 [H, W, 3], upright, and resized to `long_side` unless that is 0."""
+    with opened(path) as image:
+        require(image.mode not in ("F", "I"), f"{path} holds 32-bit or signed values. Save it with 8 or 16 bits.")
+        orientation, size = header_of(image).orientation, working_size((image.height, image.width), long_side)
+        if (deep := sixteen_bits(image, path)) is not None:
+            pixels = _eight_bits(deep[..., :3] if deep.ndim == 3 else deep)
+            pixels = pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        else:
+            image.draft(None, size[::-1])  # A large JPEG is shrunk as it is decoded.
+            image.load()
+            image.info.pop("transparency", None)  # Like an alpha channel, it is not read.
+            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return upright(resize_image(pixels, size), orientation)
 
 
-def _eight_bits(image: Image.Image, path: Path) -> Image.Image:
-    require(image.mode not in ("F", "I"), f"{path} holds 32-bit values. Save it with 8 or 16 bits a channel.")
-    if not image.mode.startswith("I;16"):
-        return image
-    values = np.asarray(image)  # Pillow's own conversion would clip them, not scale them.
-    require(
-        not 0 < values.max() < 4096,
-        f"{path} uses at most 12 of its 16 bits, so it would be read as nearly black. "
-        "Scale all the images to the full range by one factor, or save them with 8 bits.",
-    )
-    return Image.fromarray((values >> 8).astype(np.uint8))
+def sixteen_bits(image: ImageFile.ImageFile, path: Path) -> np.ndarray | None:
+    """The grey, RGB or RGBA values of a file that has 16 bits. Of colours, Pillow would keep only the upper byte."""
+    if image.mode.startswith("I;16"):
+        return np.asarray(image).astype(np.uint16, copy=False)
+    if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0][3]):
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None:
+            raise ValueError("its data is damaged")
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[-1] == 3 else cv2.COLOR_BGRA2RGBA)
+    return None
 
 
-def read_mask(path: Path) -> tuple[np.ndarray, list[int]]:
-    """The file's own values [H, W], as uint8 or uint16, and its palette if it has one."""
-    with _opened(path) as image:
-        require(image.format != "JPEG", f"{path} is a JPEG, which alters a mask's values. Export the masks as PNG.")
-        ImageOps.exif_transpose(image, in_place=True)
-        values, palette = np.asarray(image.convert("L") if image.mode == "1" else image), image.getpalette() or []
-    if values.ndim == 3:
-        colors = values[..., : 3 if values.shape[-1] > 2 else 1]
-        require(
-            (colors == colors[..., :1]).all(),
-            f"{path} is a colour mask. Save masks with one value per class: as grey or palette PNGs.",
-        )
-        require(
-            values.shape[-1] == 3 or (values[..., -1] == 255).all() or (values[..., -1] == values[..., 0]).all(),
-            f"{path} has transparent pixels, whose class is unclear. Save the mask without transparency.",
-        )
-        values = values[..., 0]
-    return as_mask(values, str(path)), palette
-
-
-def as_mask(values: np.ndarray, name: str) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    narrow = values.astype(np.uint16)
-    require((narrow == values).all(), f"{name}: a mask's values must be whole numbers from 0 to 65535.")
-    return narrow
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """Cameras fill 10 to 16 of the bits and do not say how many, so the brightest value becomes white."""
+    upper, lower = (values >> 8).astype(np.uint8), values.astype(np.uint8)
+    if not upper.any():
+        return lower
+    was_eight_bits = not lower.any() or np.array_equal(upper, lower)
+    return upper if was_eight_bits else cv2.convertScaleAbs(values, alpha=255 / int(values.max()))
 
 
 def working_size(size: Sequence[int], long_side: int) -> Size:

@@ -1,111 +1,128 @@
-"""Reading the classes off a user's own masks. docs/data.md states the rules."""
+"""Reading the classes off a user's own masks, and giving them the user's names. docs/data.md states the rules."""
 
+import collections
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from semseg_jax.data.classes import Classes, Color, voc_color
-from semseg_jax.data.survey import MaskSummary
+from semseg_jax.console import warn
+from semseg_jax.data import encodings
+from semseg_jax.data.class_lists import Listed
+from semseg_jax.data.classes import (
+    BACKGROUND_LABELS,
+    IGNORED_LABEL,
+    Classes,
+    Form,
+    Key,
+    color_of,
+    in_order,
+    is_color,
+    key_of,
+    normal,
+    voc_color,
+)
+from semseg_jax.data.encodings import Found, Reading
+from semseg_jax.data.masks import NAMED
+from semseg_jax.data.summaries import MaskSummary
 from semseg_jax.errors import require, some
 from semseg_jax.state import IGNORE
 
-MAX_INFERRED = 64  # More distinct values than this are likelier to be soft edges than classes.
-LEVEL_GAP = 16  # Values this far apart are grey levels, not indices.
 
-
-def infer_classes(summaries: Sequence[MaskSummary], names: Sequence[str], ignore: Sequence[int]) -> Classes:
-    found = sorted({int(value) for summary in summaries for value in summary.values} - set(ignore))
-    palette = _common_palette(summaries)
-    indices = [value for value in found if value != IGNORE]
-    spaced = _are_levels(found) and not (palette and len(found) > 2)
+def infer_classes(summaries: Sequence[MaskSummary], listed: Sequence[Listed], ignore: Sequence[Key]) -> Classes:
+    ignore = in_order([*ignore, *(key for entry in listed if entry.name == IGNORED_LABEL for key in entry.keys)])
+    listed = [entry for entry in listed if entry.name != IGNORED_LABEL]
+    named, drawn = ([s for s in summaries if (s.kind in NAMED) == is_named] for is_named in (True, False))
+    if not drawn:
+        return _classes(*_of_labels(named, listed, ignore))
     require(
-        not spaced or len(names) in (0, len(found)) or len(names) > max(indices) > 0,
-        f"The masks hold {len(found)} values ({some(found, 10)}), and data.classes names {len(names)}. "
-        "Name each in this order, the background too, or list a value in data.ignore.",
+        listed or not named,
+        f"Some masks are images, such as {drawn[0].origin}, and others are annotations, which know classes only by "
+        "name. Name the images' values in data.classes, as in background=0,cat=1.",
     )
-    levels = spaced and len(names) in (0, len(found))
-    if levels:
-        values = found
+    if any(entry.keys for entry in listed):
+        reading = _as_listed(drawn, listed, ignore)
     else:
-        if IGNORE not in ignore:
-            _refuse_white_objects(summaries)
-        values = _index_values(indices, names, ignore)
-        ignore = [*ignore, IGNORE]
-    colors = [palette.get(value, voc_color(index if levels else value)) for index, value in enumerate(values)]
-    names = names or [f"class_{value}" for value in values]
-    return Classes(tuple(names), tuple(colors), tuple(values), tuple(sorted(set(ignore))), levels and not palette)
+        reading = encodings.read(drawn, len(listed), ignore)
+        if listed and reading.form == "rgb":
+            example = ",".join(f"{e.name}={found.keys[0]}" for e, found in zip(listed, reading.classes, strict=False))
+            warn(f"colours have no order of their own. Check this, or put it right in data.classes: {example}")
+    classes = _classes(reading, [entry.name for entry in listed] or [default_name(f.keys[0]) for f in reading.classes])
+    return classes.ignoring([key for key in ignore if isinstance(key, str)])
 
 
-def check_values(summaries: Sequence[MaskSummary], classes: Classes, masks: str, other_way: str = "") -> None:
-    """Refuses `masks` whose values would pass for those of known `classes`, but mean something else."""
-    found = {int(value) for summary in summaries for value in summary.values}
-    advice = f"Save them in the values of the labelled masks ({some(classes.values, 24)}){other_way}."
-    require(
-        found != {0, IGNORE} or IGNORE in classes.values,
-        f"Only 0 and 255 occur in {masks}, and the model ignores 255. {advice}",
-    )
-    unused = {value for value in range(len(classes)) if value in classes.ignore}
-    require(
-        not (found <= {*range(len(classes)), IGNORE} and len(found & unused) > 2),
-        f"The values in {masks} look like class indices ({some(sorted(found), 24)}), "
-        f"and several would be ignored. {advice}",
-    )
-    for summary in summaries:  # A program that shrinks PNGs renumbers each file's palette.
-        moved = [value for value, color in summary.colors.items() if _has_another_classes_color(value, color, classes)]
-        require(
-            not moved,
-            f"The palette of {summary.origin} is renumbered: the index {some(moved)} has another class's colour. "
-            "Save it with the palette of the labelled masks, or as grey values.",
-        )
+def default_name(key: Key) -> str:
+    """It does not change when masks bring another class."""
+    return f"color_{str(key)[1:]}" if is_color(key) else f"class_{key}"
 
 
-def _has_another_classes_color(value: int, color: Color, classes: Classes) -> bool:
-    owners = [own for own, own_color in zip(classes.values, classes.colors, strict=True) if own_color == color]
-    return not classes.grey and value in classes.values and bool(owners) and value not in owners
+def _classes(reading: Reading, names: Sequence[str]) -> Classes:
+    """Each class is also read from the colour in which we draw it, so that corrected predictions serve as masks."""
+    taken = {key for found in reading.classes for key in found.keys} | {*reading.ignore}
+    spare = (key for key in map(key_of, map(voc_color, range(2 * IGNORE))) if key not in taken)
+    colors, keys = [], []
+    for index, found in enumerate(reading.classes):
+        usual = key_of(voc_color(index if reading.form == "grey" else found.value))
+        own = next(filter(is_color, found.keys), None)
+        color = own or found.color or (usual if usual not in taken else next(spare))
+        colors.append(color_of(color))
+        keys.append(found.keys if own or found.color or reading.form == "grey" else (*found.keys, color))
+        taken.add(color)
+    values, ignore = tuple(found.value for found in reading.classes), in_order(reading.ignore)
+    return Classes(tuple(names), tuple(colors), values, ignore, reading.form, keys=tuple(keys), strays=reading.strays)
 
 
-def _index_values(found: list[int], names: Sequence[str], ignore: Sequence[int]) -> list[int]:
-    if names:
-        # The names count up from 0, past ignored values. Any other value is then reported with its file.
-        return list(itertools.islice((value for value in itertools.count() if value not in ignore), len(names)))
-    require(
-        len(found) <= MAX_INFERRED,
-        f"The masks hold {len(found)} different values, which suggests soft edges or lossy compression. Save them "
-        "with one value per class; or, if there really are so many classes, name them in data.classes.",
-    )
-    return found
+def _as_listed(summaries: Sequence[MaskSummary], listed: Sequence[Listed], ignore: Sequence[Key]) -> Reading:
+    """The user has said what stands for each class."""
+    bare = [entry.name for entry in listed if not any(isinstance(key, int) or is_color(key) for key in entry.keys)]
+    require(not bare, f"data.classes gives values or colours to some classes, but not to {some(bare)}. Give each one.")
+    keys = [list(entry.keys) for entry in listed]
+    is_numbered = any(isinstance(key, int) for own in keys for key in own)
+    # A list of names and colours, as labelling tools export it, is also the order of their index masks.
+    if not is_numbered and any(
+        s.kind == "grey" and s.values[s.values > 0].min(initial=256) < len(keys) for s in summaries
+    ):
+        keys, is_numbered = [[index, *own] for index, own in enumerate(keys)], True
+    used = {key for own in keys for key in own} | {*ignore}
+    free = (value for value in itertools.count() if value not in used)
+    palette = encodings.common_palette(summaries) or {}
+    found = []
+    for own in keys:
+        numbers = [key for key in own if isinstance(key, int)]
+        own += [palette[n] for n in numbers if n in palette and palette[n] not in used and not any(map(is_color, own))]
+        greys = [] if is_numbered else encodings.grey_values(own)
+        found.append(Found(numbers[0] if numbers else next(free), (*own, *greys)))
+    kind = collections.Counter(summary.kind for summary in summaries).most_common(1)[0][0]
+    levels = is_numbered and encodings.are_levels([f.value for f in found]) and kind != "palette"
+    has_colors = all(any(map(is_color, entry.keys)) for entry in listed)
+    form: Form = "rgb" if has_colors and (kind == "color" or not is_numbered) else "grey" if levels else "palette"
+    outline: list[Key] = [] if levels or not is_numbered else [IGNORE]
+    outline += [key_of(voc_color(IGNORE))] if any(encodings.has_outline_color(s) for s in summaries) else []
+    strays = levels or form == "rgb" or any(isinstance(key, int) and key >= 64 for key in used - {*ignore})
+    return Reading(found, (*ignore, *(key for key in outline if key not in used)), form, strays)
 
 
-def _are_levels(values: Iterable[int]) -> bool:
-    gaps = [high - low for low, high in itertools.pairwise(values)]
-    return bool(gaps) and min(gaps) >= LEVEL_GAP
-
-
-def _refuse_white_objects(summaries: Sequence[MaskSummary]) -> None:
-    """A few stray values make grey levels look like indices. Ignoring 255 would then silently drop a whole class."""
-    white = [summary for summary in summaries if IGNORE in summary.values and not summary.colors]
-    mostly_levels = 2 * sum(_are_levels(summary.values.tolist()) for summary in white) > len(white)
-    ignored = sum(int(summary.pixels[summary.values == IGNORE].sum()) for summary in white)
-    objects = sum(int(summary.pixels[~np.isin(summary.values, (0, IGNORE))].sum()) for summary in summaries)
-    odd = [summary for summary in summaries if len(summary.values) > 1 and not _are_levels(summary.values.tolist())]
-    shown = [f"{summary.origin} has {some(summary.values.tolist(), 6)}" for summary in odd]
-    require(
-        not mostly_levels and ignored <= 10 * objects,
-        f"The value 255 looks like a class, but some masks hold other values: {some(shown, 2) or 'they differ'}. "
-        "If it is a class, save all masks with the same few values. If it marks pixels to ignore, set data.ignore=255.",
-    )
-
-
-def _common_palette(summaries: Sequence[MaskSummary]) -> dict[int, Color]:
-    """Programs that shrink PNGs renumber each file's palette, after which indices no longer mean classes."""
-    first_seen: dict[int, tuple[Color, str]] = {}
+def _of_labels(
+    summaries: Sequence[MaskSummary], listed: Sequence[Listed], ignore: Sequence[Key]
+) -> tuple[Reading, list[str]]:
+    """The background comes first. Without a list, COCO's categories go by their ids, and LabelMe's by the alphabet."""
+    spelling: dict[Key, str] = {}
+    ids = collections.defaultdict(set)
     for summary in summaries:
-        for value, color in summary.colors.items():
-            known, origin = first_seen.setdefault(value, (color, summary.origin))
-            require(
-                known == color,
-                f"The palette index {value} is the colour {known} in {origin}, but {color} in {summary.origin}. "
-                "Save all masks with one palette.",
-            )
-    return {value: color for value, (color, _) in first_seen.items()}
+        for value, name in zip(summary.values.tolist(), summary.names, strict=True):
+            if normal(name) not in ("", IGNORED_LABEL, *BACKGROUND_LABELS, *ignore):
+                spelling.setdefault(normal(name), name.strip())
+                ids[normal(name)].add(value if summary.kind == "coco" else 0)
+    order = sorted(spelling, key=lambda label: (min(ids[label]), label))
+    entries = [e for e in listed if normal(e.name) not in ignore] or [Listed(spelling[label], ()) for label in order]
+    background = [e for e in entries if 0 in e.keys or normal(e.name) in BACKGROUND_LABELS]
+    if listed and not background and not {normal(entries[0].name), *entries[0].keys} & spelling.keys():
+        background = entries[:1]
+    others = [entry for entry in entries if entry not in background[:1]]
+    own_ids = [min(ids.get(normal(entry.name), {0})) for entry in others]
+    are_usable = len({0, IGNORE, *own_ids}) == len(others) + 2
+    values = own_ids if are_usable else [value for value in range(1, len(others) + 2) if value != IGNORE][: len(others)]
+    valued = list(zip(values, others, strict=True))
+    if not {0, *BACKGROUND_LABELS} & {*ignore}:
+        valued.insert(0, (0, background[0] if background else Listed("background", ())))
+    found = [Found(value, (value, *(key for key in e.keys if isinstance(key, str)))) for value, e in valued]
+    unlabeled = [] if valued and valued[0][0] == 0 else [0]
+    return Reading(found, (*ignore, *unlabeled, IGNORE), "shapes", False), [entry.name for _, entry in valued]

@@ -1,4 +1,4 @@
-"""The text files that users bring: lists of images, and lists of class names."""
+"""The text files that users bring: their lines, and lists of images."""
 
 import collections
 import csv
@@ -9,11 +9,10 @@ from pathlib import Path
 
 import charset_normalizer
 
-from semseg_jax.data.images import SUFFIXES
+from semseg_jax.data.files import SUFFIXES
 from semseg_jax.errors import require, some
 
 MAX_BYTES = 64 << 20
-HEADINGS = ("name", "names", "class", "classes", "class name", "class_name", "class_names", "label", "labels")
 
 
 def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
@@ -33,7 +32,7 @@ def _visible(text: str) -> str:
     return re.sub("[\ufeff\u200b\x1a]", "", unicodedata.normalize("NFC", text).replace("\xa0", " "))
 
 
-def _fields(line: str, separators: str) -> list[str]:
+def fields(line: str, separators: str) -> list[str]:
     delimiter = next((separator for separator in separators if separator in line), ",")
     return [field.strip() for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
@@ -61,7 +60,7 @@ class _Index:
     def on_line(self, line: str) -> list[str]:
         """The images that a line could mean. Names may hold spaces, so longer readings go first."""
         up_to_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, SUFFIXES))})\b", line)
-        for reading in (up_to_ending[0] if up_to_ending else line, _fields(line, "\t;,")[0], line.split()[0]):
+        for reading in (up_to_ending[0] if up_to_ending else line, fields(line, "\t;,")[0], line.split()[0]):
             found, rest = self.find(reading), line[line.find(reading) + len(reading) :].strip(',;" \t')
             others = self.on_line(rest) if found and 0 < len(rest) < 500 else []
             if found and (not rest or others or up_to_ending):
@@ -87,32 +86,3 @@ def select(path: Path, key: str, names: Sequence[str], kind: str = "images") -> 
         f"{some(unknown, 3)}. Remove these lines, or check that the list is for this data set.",
     )
     return selected
-
-
-def class_names(setting: str) -> tuple[str, ...]:
-    """`data.classes`: names separated by commas, or a file with one name a line or all on one line."""
-    lines = [line for _, line in read_lines(Path(setting), "data.classes")] if is_class_file(setting) else [setting]
-    only_names = "Keep only the names, one a line, in the order of their mask values."
-    require(len(lines) == 1 or lines[0].lower() not in HEADINGS, f"data.classes: {setting} has a heading. {only_names}")
-    require(not lines[0].startswith("{") and lines[0] != "[", f"data.classes: {setting} is JSON. {only_names}")
-    if re.fullmatch(r"\(.*\)|\[.*\]", lines[0]) and len(lines) == 1:  # As other keys' tuples are typed.
-        lines = [lines[0][1:-1].replace("'", '"')]
-    rows = [[field for field in _fields(line, "\t;,") if field] for line in lines]
-    for line, row in zip(lines, rows, strict=True):
-        require(
-            len(rows) == 1 or len(row) == 1,
-            f"data.classes: {setting} has several columns in the line `{line}`. {only_names} "
-            "Put a name that holds a comma in double quotes.",
-        )
-    names = tuple(name for row in rows for name in row if name != "__ignore__")  # LabelMe's, which has no index
-    numbered = all(re.match(r"\d+[\s:.=)]+\D|.*[:=]\s*\d+$", name) for name in names)
-    require(not numbered, f"data.classes: the names in {setting} are numbered. {only_names}")
-    repeated = [name for name, count in collections.Counter(names).items() if count > 1]
-    require(not repeated, f"data.classes names {some(repeated)} more than once. Give each class its own name.")
-    return names
-
-
-def is_class_file(setting: str) -> bool:
-    return setting.lower().endswith((".txt", ".csv", ".names", ".json")) or (
-        len(setting) < 255 and Path(setting).is_file()
-    )

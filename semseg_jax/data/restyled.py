@@ -5,7 +5,7 @@ from pathlib import Path
 
 from semseg_jax.data import survey
 from semseg_jax.data.examples import Example, FileExample
-from semseg_jax.data.sources.folder import by_name
+from semseg_jax.data.files import by_name
 from semseg_jax.errors import require, some
 
 

@@ -1,14 +1,14 @@
 """Which images are labelled, unlabelled or scored. No scored image, nor a copy of one, is ever a labelled one."""
 
-import hashlib
 import math
-from collections.abc import Iterable
 from pathlib import Path
 
-from semseg_jax.console import say, warn
-from semseg_jax.data import lists
+from semseg_jax.console import warn
+from semseg_jax.data import held_out, lists
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.examples import Example, Source, without_copies
+from semseg_jax.data.duplicates import without_copies
+from semseg_jax.data.examples import Example, Source
+from semseg_jax.data.held_out import History, shuffled
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.synthetic import not_drawn_from
 from semseg_jax.errors import require, some
@@ -19,18 +19,11 @@ Roles = dict[str, Keyed]  # labeled, synthetic, unlabeled, and each of SCORED
 SCORED = ("test", "withheld", "val")  # The first of these that has images gives the final score.
 
 
-def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bool) -> Roles:
+def assign_roles(source: Source, domains: Domains, seed: int, history: History) -> Roles:
     if source.target and domains.target:
-        roles = _across_domains(source, domains.data, source.target, domains.target, seed)
-        require(
-            roles["unlabeled"] or not with_unlabeled,
-            "The target is empty: each of its training images is also a labelled or a scored one. Give it images of "
-            "its own, with target.images, target.train_list or target.look, or lower data.labeled_fraction.",
-        )
+        roles = _across_domains(source, domains.data, source.target, domains.target, seed, history)
     else:
-        roles = _within_domain(source, domains.data, seed)
-    if roles["unlabeled"] and not with_unlabeled:
-        say(f"{len(roles['unlabeled'])} unlabelled images are not used by this method. weak_to_strong would use them.")
+        roles = _within_domain(source, domains.data, seed, history)
     split, deployed = domains.deployed.eval_split, source.target or source
     scored = {
         "val": roles["val"],
@@ -40,19 +33,28 @@ def assign_roles(source: Source, domains: Domains, seed: int, with_unlabeled: bo
     return {
         "labeled": roles["labeled"],
         "synthetic": not_drawn_from(source.keyed("synthetic"), [e for role in scored.values() for e in role.values()]),
-        "unlabeled": roles["unlabeled"] if with_unlabeled else {},
+        "unlabeled": roles["unlabeled"],
         **scored,
     }
 
 
-def _within_domain(source: Source, settings: DataSettings, seed: int, val: Keyed | None = None) -> Roles:
+def in_use(unlabeled: Keyed, settings: DataSettings, seed: int) -> Keyed:
+    chosen = set(shuffled(unlabeled, seed)[: settings.max_unlabeled or None])
+    return {key: example for key, example in unlabeled.items() if key in chosen}
+
+
+def _within_domain(
+    source: Source, settings: DataSettings, seed: int, history: History, val: Keyed | None = None
+) -> Roles:
     train = source.keyed("train")
     masked, listed = _masked(train), set()
     if settings.labeled_list:
         names = [example.name for example in masked.values()]
         wanted = lists.select(Path(settings.labeled_list), "data.labeled_list", names, "training images with masks")
         listed = {key for key, example in masked.items() if example.name in wanted}
-    val = val or source.keyed("val") or _held_out(masked, settings.val_fraction, listed)
+    val = val or source.keyed("val")
+    if not val:
+        val = {key: masked[key] for key in sorted(held_out.choose(masked, settings, listed, history))}
 
     def unseen(examples: Keyed) -> Keyed:
         """A published split stays as it is. A user's folders often hold a photo twice."""
@@ -62,20 +64,22 @@ def _within_domain(source: Source, settings: DataSettings, seed: int, val: Keyed
     candidates = list(unseen(masked))
     # The tolerance keeps 0.29 x 100 from being rounded down to 28.
     count = max(math.floor(settings.labeled_fraction * len(candidates) + 1e-9), 1)
-    chosen = listed.intersection(candidates) if listed else set(_shuffled(candidates, seed)[:count])
+    chosen = listed.intersection(candidates) if listed else set(shuffled(candidates, seed)[:count])
     require(chosen, "No labelled image is left to train on. Add masks, or check data.labeled_list and data.val_images.")
     unlabeled = unseen({key: example for key, example in train.items() if key not in chosen})
     unlabeled |= without_copies(source.keyed("extra"), [*source.train, *source.val, *source.test])
     return {"labeled": {key: e for key, e in masked.items() if key in chosen}, "unlabeled": unlabeled, "val": val}
 
 
-def _across_domains(source: Source, data: DataSettings, target: Source, settings: DataSettings, seed: int) -> Roles:
+def _across_domains(
+    source: Source, data: DataSettings, target: Source, settings: DataSettings, seed: int, history: History
+) -> Roles:
     """The source gives the labelled images and the target all others. If it has no `val`, that is the source's."""
     train, val = target.keyed("train"), target.keyed("val")
     if not (val or target.test):  # Its masks serve for nothing but scoring, so all of a few are taken.
         count = max(round(settings.val_fraction * len(train)), 1)
-        val = {key: train[key] for key in sorted(_shuffled(_masked(train), "val")[:count])}
-    roles, scored = _within_domain(source, data, seed, val), [*val.values(), *target.test]
+        val = {key: train[key] for key in sorted(shuffled(_masked(train), "val")[:count])}
+    roles, scored = _within_domain(source, data, seed, history, val), [*val.values(), *target.test]
     labeled = without_copies(roles["labeled"], scored)
     require(labeled, "Every labelled image is among those that the target is scored on. Give each domain its own.")
     # A target that holds every labelled image is a whole data set, and means the rest of it.
@@ -90,15 +94,3 @@ def _across_domains(source: Source, data: DataSettings, target: Source, settings
 
 def _masked(examples: Keyed) -> Keyed:
     return {key: example for key, example in examples.items() if example.has_mask}
-
-
-def _held_out(masked: Keyed, fraction: float, listed: set[str]) -> Keyed:
-    """Does not follow the run's seed, so runs on one folder are scored alike. Spares `listed` images if it can."""
-    require(len(masked) > 1, "At least two images need masks: one to train on and one to score. Add masks.")
-    count = min(max(round(fraction * len(masked)), 1), len(masked) - 1)
-    return {key: masked[key] for key in sorted(_shuffled(masked.keys() - listed or masked, "val")[:count])}
-
-
-def _shuffled(keys: Iterable[str], seed: object) -> list[str]:
-    """Ordered by a hash: the same on every machine, and a smaller share is part of a larger one."""
-    return sorted(keys, key=lambda key: hashlib.sha256(f"{seed} {key}".encode(errors="surrogateescape")).digest())

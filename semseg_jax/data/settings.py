@@ -18,11 +18,12 @@ class DataSettings:
     eval_split: str = "val"
     labeled_fraction: float = 1.0
     labeled_list: str = ""
+    max_unlabeled: int = 0  # a seeded choice of so many is used; 0 is all
     train_list: str = ""
     val_list: str = ""
     test_list: str = ""
     classes: str = ""
-    ignore: tuple[int, ...] = ()
+    ignore: tuple[int | str, ...] = ()  # values, colours as "#rrggbb", or names
 
     long_side: int = 0  # every image is first resized to this, in training and prediction; 0 keeps its size
     crop_size: tuple[int, int] = (321, 321)
@@ -48,6 +49,7 @@ class DataSettings:
     def __post_init__(self) -> None:
         require(self.eval_split in ("val", "test", "withheld"), "data.eval_split must be val, test or withheld.")
         require(0 < self.labeled_fraction <= 1, "data.labeled_fraction must be above 0 and at most 1, such as 0.125.")
+        require(self.max_unlabeled >= 0, "data.max_unlabeled must not be negative.")
         require(0 <= self.focus <= 1, "data.focus must be between 0 and 1.")
         require(0 < self.val_fraction < 1, "data.val_fraction must be between 0 and 1.")
         require(self.long_side == 0 or 16 <= self.long_side <= 8192, "data.long_side must be 0, or from 16 to 8192.")
@@ -59,7 +61,11 @@ class DataSettings:
             len(self.scale_range) == 2 and 0 < self.scale_range[0] <= self.scale_range[1],
             "data.scale_range must be (least, most), such as (0.5, 2.0).",
         )
-        require(all(0 <= value < 1 << 16 for value in self.ignore), "data.ignore takes mask values from 0 to 65535.")
+        require(
+            all(isinstance(key, str) or 0 <= key < 1 << 16 for key in self.ignore)
+            and len({*self.ignore}) == len(self.ignore),
+            "data.ignore takes different mask values from 0 to 65535, colours such as #ff00ff, or names of classes.",
+        )
         require(
             self.name == "folder"
             or not (

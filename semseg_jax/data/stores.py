@@ -4,28 +4,19 @@ import contextlib
 import dataclasses
 import io
 import shutil
-import threading
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from semseg_jax.console import track
+from semseg_jax.data.cache import load_array
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import Example, read_ahead
 from semseg_jax.errors import UserError
 from semseg_jax.storage import atomic
-
-_PARSING = threading.Lock()
-
-
-def load_array(file: Path | io.BytesIO, mmap_mode: Literal["r"] | None = None) -> np.ndarray:
-    """`np.load`, one thread at a time. It parses the header with `ast`, which in Python 3.11 can fail among threads."""
-    with _PARSING:
-        array: np.ndarray = np.load(file, mmap_mode)
-    return array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.crops import Fields, random_crop
 from semseg_jax.data.examples import THREADS, Example
-from semseg_jax.data.images import resize_image, resize_labels
+from semseg_jax.data.images import resize_image
 from semseg_jax.data.settings import DataSettings
 
 CACHE_BYTES = 512 << 20  # of decoded examples, per stream
@@ -38,7 +38,7 @@ class Stream:
 
 def labeled_fields(example: Example, long_side: int, classes: Classes) -> Fields:
     image = example.image(long_side)
-    return {"image": image, "label": resize_labels(example.labels(classes), (image.shape[0], image.shape[1]))}
+    return {"image": image, "label": example.labels(classes, (image.shape[0], image.shape[1]))}
 
 
 def batches(

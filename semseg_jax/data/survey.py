@@ -1,54 +1,142 @@
-"""One pass over the files before training, which finds what would go wrong later."""
+"""One pass over the files before they are used, which finds all that would go wrong later."""
 
+import collections
 import dataclasses
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from semseg_jax.console import track
-from semseg_jax.data.classes import Classes, Color
-from semseg_jax.data.examples import Example, read_ahead
-from semseg_jax.data.images import Size
-from semseg_jax.errors import require
+from semseg_jax.console import track, warn
+from semseg_jax.data import strays
+from semseg_jax.data.classes import UNKNOWN, Classes, Color, Key, key_of
+from semseg_jax.data.examples import Example, pixels_of, read_ahead
+from semseg_jax.data.masks import NAMED
+from semseg_jax.data.summaries import MaskSummary, summarize
+from semseg_jax.errors import UserError, refuse, require, some
+from semseg_jax.state import IGNORE
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True)
-class MaskSummary:
-    origin: str
-    values: np.ndarray  # the distinct values
-    pixels: np.ndarray  # of each
-    colors: dict[int, Color]  # of each, if the file has a palette
-    size: Size
+def each(
+    read: Callable[[Example], T], examples: Mapping[K, Example], what: str, whole: bool = False
+) -> tuple[dict[K, T], dict[K, str]]:
+    """The results of those that can be read, and what is wrong with the others. `whole` reads hold every pixel."""
 
+    def attempt(example: Example) -> T | UserError:
+        try:
+            return read(example)
+        except UserError as error:
+            return error
 
-def summarize(example: Example) -> MaskSummary:
-    (mask, palette), size = example.mask(), example.size()
-    require(
-        mask.shape == size,
-        f"{example.describe_mask()} is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]} "
-        "(after any EXIF rotation). Save the mask at the image's size.",
-    )
-    counts = np.bincount(mask.ravel())
-    values = np.flatnonzero(counts)
-    colors = {int(value): tuple(palette[3 * value : 3 * value + 3]) for value in values if 3 * value < len(palette)}
-    return MaskSummary(example.describe_mask(), values, counts[values], colors, size)
+    attempts = read_ahead(attempt, examples.values(), pixels_of if whole else lambda example: 0)
+    results = dict(zip(examples, list(track(attempts, f"Checking {what}", len(examples))), strict=True))
+    good = {key: result for key, result in results.items() if not isinstance(result, UserError)}
+    return good, {key: str(result) for key, result in results.items() if key not in good}
 
 
 def summarize_all(examples: Sequence[Example]) -> list[MaskSummary]:
-    return list(track(read_ahead(summarize, examples), "Checking masks", len(examples)))
+    summaries, faults = each(summarize, dict(enumerate(examples)), "masks", whole=True)
+    refuse([*faults.values(), *turning_faults(list(summaries.values()))])
+    return list(summaries.values())
 
 
 def check_images(examples: Sequence[Example]) -> None:
-    list(track(read_ahead(lambda example: example.size(), examples), "Checking images", len(examples)))
+    refuse(list(each(lambda example: example.thumbnail(0), dict(enumerate(examples)), "images")[1].values()))
 
 
-def class_pixels(summaries: Sequence[MaskSummary], classes: Classes) -> tuple[int, ...]:
-    """How many pixels each class has. A value outside the classes is an error."""
-    totals = np.zeros(256, np.int64)
+def turning_faults(summaries: Sequence[MaskSummary]) -> list[str]:
+    stored = [summary.origin for summary in summaries if summary.frame == "stored"]
+    return [
+        f"{summary.origin} may or may not follow its photo's EXIF rotation, since {stored[0]} does not. "
+        "Save the photo without that tag, and the mask so that it fits."
+        for summary in summaries
+        if stored and summary.frame == "unsure"
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    pixels: tuple[int, ...]  # of each class
+    masks: tuple[int, ...]  # that show each class
+    ignored: int  # pixels, the strays among them
+    strays: str  # a sentence about them, if there are any
+
+
+def meant(summaries: Sequence[MaskSummary], classes: Classes) -> set[Color]:
+    return strays.meant([summary for summary in summaries if summary.kind not in NAMED and classes.strays])
+
+
+def check_fit(examples: Sequence[Example], classes: Classes, masks: str) -> list[MaskSummary]:
+    """Of new `masks`, against the classes of a trained network."""
+    summaries = summarize_all(examples)
+    if note := count(summaries, classes, meant(summaries, classes)).strays:
+        warn(note)
+    check_values(summaries, classes, masks)
+    return summaries
+
+
+def count(summaries: Sequence[MaskSummary], classes: Classes, meant: set[Color]) -> Counts:
+    """A value that is neither a class, nor ignored, nor a stray is an error. Those in `meant` are no strays."""
+    pixels, masks = np.zeros((2, 256), np.int64)
+    stray: collections.Counter[Key] = collections.Counter()
+    files = []
     for summary in summaries:
-        np.add.at(totals, classes.encode(summary.values, summary.origin), summary.pixels)
-    return tuple(totals[: len(classes)].tolist())
+        require(
+            classes.strays or not summary.lossy,
+            f"{summary.origin} is a JPEG, which alters a mask's values. Export the masks as PNG.",
+        )
+        keys, indices = classes.read(summary)
+        unknown, exact = np.flatnonzero(indices == UNKNOWN), not classes.strays or summary.kind in NAMED
+        shades = summary.shades[unknown].tolist()
+        if wrong := [keys[i] for i, shade in zip(unknown, shades, strict=True) if exact or tuple(shade) in meant]:
+            raise classes.refusal(summary.origin, wrong)
+        stray.update({keys[i]: int(summary.pixels[i]) for i in unknown})
+        files += [summary.origin] if len(unknown) else []
+        np.add.at(pixels, indices, summary.pixels)  # UNKNOWN, as the last place, is IGNORE's.
+        masks[np.unique(indices)] += 1
+    note = (
+        f"{stray.total()} pixels ({stray.total() / max(int(pixels.sum()), 1):.2%}) have stray values, and are ignored: "
+        f"{some([key for key, _ in stray.most_common()], 8)}; in {some(files, 3)}. If one is a class, say so in "
+        "data.classes, as in background=0,crack=90."
+    )
+    own = slice(len(classes))
+    return Counts(tuple(pixels[own].tolist()), tuple(masks[own].tolist()), int(pixels[IGNORE]), note if stray else "")
+
+
+def check_values(summaries: Sequence[MaskSummary], classes: Classes, masks: str, other_way: str = "") -> None:
+    """Refuses `masks` whose values would pass for those of known `classes`, but mean something else."""
+    numbered = [summary for summary in summaries if isinstance(classes.read(summary)[0][0], int)]
+    found = {int(value) for summary in numbered for value in summary.values}
+    advice = f"Save them in the values of the labelled masks ({some(classes.values, 24)}){other_way}."
+    require(
+        found != {0, IGNORE} or IGNORE not in classes.ignore,
+        f"Only 0 and 255 occur in {masks}, and the model ignores 255. {advice}",
+    )
+    unused = {value for value in range(len(classes)) if value in classes.ignore}
+    require(
+        not (found <= {*range(len(classes)), IGNORE} and len(found & unused) > 2),
+        f"The values in {masks} look like class indices ({some(sorted(found), 24)}), "
+        f"and several would be ignored. {advice}",
+    )
+    owners = collections.defaultdict(set)
+    for value, color in zip(classes.values, classes.colors, strict=True):
+        owners[key_of(color)].add(value)
+    for summary in numbered:  # A program that shrinks PNGs renumbers each file's palette.
+        used = zip(summary.values.tolist(), map(key_of, summary.shades.tolist()), strict=True)
+        moved = (
+            [value for value, color in used if value in classes.values and value not in owners.get(color, {value})]
+            if summary.kind == "palette" and classes.form != "grey"
+            else []
+        )
+        require(
+            not moved,
+            f"The palette of {summary.origin} is renumbered: the index {some(moved)} has another class's colour. "
+            "Save it with the palette of the labelled masks, or as grey values.",
+        )
 
 
 def check_instances(examples: Sequence[Example]) -> list[int | None]:
@@ -57,7 +145,7 @@ def check_instances(examples: Sequence[Example]) -> list[int | None]:
     def checksum(example: Example) -> int | None:
         if (instances := example.instances()) is None:
             return None
-        height, width = example.mask()[0].shape
+        height, width = example.size()
         require(
             instances.shape == (height, width),
             f"{example.describe_mask()} is {width}x{height}, but its instance map is "

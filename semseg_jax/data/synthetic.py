@@ -11,7 +11,7 @@ from PIL import Image
 from semseg_jax.console import warn
 from semseg_jax.data.classes import Classes, check_same_names
 from semseg_jax.data.examples import Example, FileExample, read_ahead
-from semseg_jax.data.images import SYNTHESIS_RECORD
+from semseg_jax.data.files import SYNTHESIS_RECORD
 from semseg_jax.errors import require, some
 from semseg_jax.storage import read_json
 
@@ -34,9 +34,9 @@ def not_drawn_from(pairs: dict[str, Example], scored: Sequence[Example]) -> dict
 
     def source_of(pair: Example) -> str:
         marked = origin(pair.mask_path) if isinstance(pair, FileExample) and pair.mask_path else None
-        return marked or outline(pair.mask()[0])
+        return marked or outline(pair.mask().values)
 
-    taken = set(read_ahead(lambda example: outline(example.mask()[0]), scored if pairs else ())) - {""}
+    taken = set(read_ahead(lambda example: outline(example.mask().values), scored if pairs else ())) - {""}
     sources = dict(zip(pairs, read_ahead(source_of, pairs.values()), strict=True))
     if leaked := [pair.name for key, pair in pairs.items() if sources[key] in taken]:
         warn(f"{len(leaked)} generated pairs are left out, since the run is scored on their masks: {some(leaked, 3)}.")

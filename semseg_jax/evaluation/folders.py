@@ -1,79 +1,111 @@
-"""Predicting a folder of images into masks and overlays."""
+"""Predicting a folder of images into masks, overlays and maps of confidence."""
 
 import collections
 import contextlib
+import dataclasses
 import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from semseg_jax.console import track, warn
-from semseg_jax.data.examples import read_ahead
-from semseg_jax.data.images import PREDICTION_RECORD, find_images, read_image
+from semseg_jax.data import files
+from semseg_jax.data.examples import FileExample, pixels_of, read_ahead
 from semseg_jax.errors import UserError, require
+from semseg_jax.evaluation import pictures
 from semseg_jax.evaluation.model import Model
-from semseg_jax.evaluation.pictures import overlay
+from semseg_jax.evaluation.predictor import Prediction
 from semseg_jax.storage import atomic, read_json, write_json
 
 CHECKSUM = "semseg-jax checksum"  # a text chunk in each predicted mask
 
 
-def predict_folder(model: Model, images: Path, output: Path) -> tuple[int, int]:
-    """Returns how many images were predicted, and how many were skipped."""
-    folders = [output / "masks", output / "overlays"]
-    require(images.exists(), f"--images: there is no file or folder {images}. Check the path.")
-    require(
-        not any(images.resolve().is_relative_to(folder.resolve()) for folder in folders),
-        f"--images={images} lies where the results would be written. Choose another --output.",
-    )
-    paths = [images] if images.is_file() else find_images(images, "--images", outside=folders)
-    names = _output_names(paths, images.parent if images.is_file() else images)
-    claim(output / PREDICTION_RECORD, {"model": model.digest()}, folders)
+class Counts(NamedTuple):
+    written: int
+    kept: int  # from an earlier start
+    skipped: int
 
-    def read(path: Path) -> tuple[Path, np.ndarray | None]:
+
+@dataclasses.dataclass(frozen=True)
+class FolderPrediction:
+    model: Model
+    output: Path
+    with_confidence: bool = False
+
+    def run(self, images: Path) -> Counts:
+        """An image whose results are all there is not predicted again, so a stopped command goes on."""
+        folders = [self.output / name for name in files.OUR_FOLDERS[files.PREDICTION_RECORD]]
+        check_apart("--images", images, folders)
+        paths = [images] if images.is_file() else files.find_images(images, "--images", outside=folders)
+        names = files.stems(paths, images.parent if images.is_file() else images)
+        claim(self.output / files.PREDICTION_RECORD, {"model": self.model.digest()}, folders)
+        found: collections.Counter[str] = collections.Counter()
+        results = self._results([FileExample(name, path) for path, name in names.items()], found)
+        written = sum(1 for _ in read_ahead(lambda result: self._write(*result), results, lambda r: r[2].labels.size))
+        return Counts(written, found["kept"], found["skipped"])
+
+    def _results(
+        self, examples: Sequence[FileExample], found: collections.Counter[str]
+    ) -> Iterator[tuple[FileExample, np.ndarray, Prediction]]:
+        read = track(read_ahead(self._read, examples, pixels_of), "Predicting", len(examples))
+        for image, example in zip(read, examples, strict=True):
+            if isinstance(image, str):
+                found[image] += 1
+            else:
+                yield example, image, self.model.predictor.decide(image, self.with_confidence)
+
+    def _read(self, example: FileExample) -> np.ndarray | str:
+        """The image, or why it is not needed."""
+        mask, *others = self._paths(example)
         try:
-            return path, read_image(path)
+            example.size()
+            if mask.exists():
+                require(
+                    _is_untouched(mask, example.image_path),
+                    f"{mask} was edited, or is of another image than {example.image_path}. Remove it to replace it.",
+                )
+            return "kept" if all(path.exists() for path in (mask, *others)) else example.image()
         except UserError as error:
             warn(f"skipped: {error}")
-            return path, None
+            return "skipped"
 
-    def write(result: tuple[Path, np.ndarray, np.ndarray]) -> bool:
-        path, image, labels = result
-        mask_path, mask, notes = folders[0] / f"{names[path]}.png", model.classes.to_image(labels), PngInfo()
-        if mask_path.exists() and not _is_untouched(mask_path, image):
-            warn(f"skipped: {mask_path} was edited, or belongs to another image than {path}. Remove it to replace it.")
-            return False
-        notes.add_text(CHECKSUM, _checksum(mask, image))
+    def _write(self, example: FileExample, image: np.ndarray, prediction: Prediction) -> None:
+        """The mask goes last, and so marks the image as done."""
+        (mask_path, overlay, *confidence), classes = self._paths(example), self.model.classes
+        pictures.save(pictures.overlay(image, prediction.labels, classes), overlay, quality=90)
+        if prediction.confidence is not None:
+            pictures.save(prediction.confidence, confidence[0], compress_level=1)
+        mask, notes = classes.to_image(prediction.labels), PngInfo()
+        notes.add_text(CHECKSUM, _checksum(mask, example.image_path))
         with atomic(mask_path) as partial:
             mask.save(partial, compress_level=3, pnginfo=notes)
-        with atomic(folders[1] / f"{names[path]}.jpg") as partial:
-            Image.fromarray(overlay(image, labels, model.classes)).save(partial, quality=90)
-        return True
 
-    decoded = track(read_ahead(read, paths), "Predicting", len(paths))
-    results = ((path, image, model.predict(image)) for path, image in decoded if image is not None)
-    written = sum(read_ahead(write, results))
-    return written, len(paths) - written
+    def _paths(self, example: FileExample) -> list[Path]:
+        kinds = ("masks/{}.png", "overlays/{}.jpg", "confidence/{}.png")[: 2 + self.with_confidence]
+        return [self.output / kind.format(example.name) for kind in kinds]
 
 
-def _checksum(mask: Image.Image, image: np.ndarray) -> str:
-    return str(zlib.crc32(mask.tobytes(), zlib.crc32(image.data)))
+def _checksum(mask: Image.Image, image: Path) -> str:
+    return str(zlib.crc32(mask.tobytes(), zlib.crc32(image.read_bytes())))
 
 
-def _is_untouched(path: Path, image: np.ndarray) -> bool:
+def _is_untouched(path: Path, image: Path) -> bool:
     """People correct predicted masks to use them as labels. That work must survive another `predict`."""
     with contextlib.suppress(OSError), Image.open(path) as mask:
         return mask.info.get(CHECKSUM) == _checksum(mask, image)
     return False
 
 
-def _output_names(paths: list[Path], root: Path) -> dict[Path, str]:
-    """Relative paths without their endings, except where a.jpg and a.png would then share a name."""
-    stems = {path: path.relative_to(root).with_suffix("").as_posix() for path in paths}
-    uses = collections.Counter(stem.casefold() for stem in stems.values())
-    return {path: stem + path.suffix * (uses[stem.casefold()] > 1) for path, stem in stems.items()}
+def check_apart(key: str, path: Path, folders: Sequence[Path]) -> None:
+    require(path.exists(), f"{key}: there is no file or folder {path}. Check the path.")
+    require(
+        not any(path.resolve().is_relative_to(folder.resolve()) for folder in folders),
+        f"{key}={path} lies where the results would be written. Choose another --output.",
+    )
 
 
 def claim(record: Path, mark: object, folders: list[Path]) -> None:

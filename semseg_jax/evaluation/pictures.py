@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cv2
 import numpy as np
@@ -23,9 +23,9 @@ def a_few(items: Sequence[T]) -> Sequence[T]:
     return items[:: max(len(items) // ROWS, 1)][:ROWS]
 
 
-def save(picture: np.ndarray, path: Path) -> None:
+def save(picture: np.ndarray, path: Path, **options: Any) -> None:
     with atomic(path) as partial:
-        Image.fromarray(picture).save(partial)
+        Image.fromarray(picture).save(partial, **options)
 
 
 def overlay(image: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray:

@@ -7,6 +7,7 @@ images of all sizes needs a few compilations, not one per size.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import jax
@@ -35,6 +36,11 @@ class PredictSettings:
     def __post_init__(self) -> None:
         check_scales("predict.scales", self.scales)
         require(64 <= self.tile <= 4096, "predict.tile must be from 64 to 4096.")
+
+
+class Prediction(NamedTuple):
+    labels: np.ndarray  # uint8 [H, W]
+    confidence: np.ndarray | None  # likewise: the chosen class's probability, times 255
 
 
 def padded_side(side: int) -> int:
@@ -77,29 +83,34 @@ class Predictor:
 
     def predict(self, image: np.ndarray) -> np.ndarray:
         """RGB uint8 [H, W, 3] -> class indices, uint8 [H, W]."""
+        return self.decide(image, with_confidence=False).labels
+
+    def decide(self, image: np.ndarray, with_confidence: bool) -> Prediction:
         size = image.shape[0], image.shape[1]
         # Scales above 1 get the image's own detail, where it has more than the working size holds.
         zoom = max(min(max(self.settings.scales), max(size) / self.long_side), 1) if self.long_side else 1
         working = resize_image(image, working_size(size, round(zoom * self.long_side)))
-        if working.shape == image.shape:
-            return np.concatenate([_best_class(band, band.shape[1:]) for band in self._bands(working, zoom)])
-        return _best_class(np.concatenate(list(self._bands(working, zoom)), axis=1), size)
+        bands = self._bands(working, zoom)
+        if working.shape != image.shape:
+            return _best_class(np.concatenate([band.copy() for band in bands], axis=1), size, with_confidence)
+        labels, confidences = zip(*(_best_class(band, band.shape[1:], with_confidence) for band in bands), strict=True)
+        return Prediction(np.concatenate(labels), np.concatenate(confidences) if with_confidence else None)
 
     def _bands(self, image: np.ndarray, zoom: float) -> Iterator[np.ndarray]:
-        """Class scores [C, rows, W], from top to bottom. Only one row of tiles is held at a time."""
+        """Class scores [C, rows, W], from top to bottom. Each is overwritten by the next."""
         height, width = (min(side, round(zoom * self.settings.tile)) for side in image.shape[:2])
         if (height, width) == image.shape[:2]:
             yield self._averaged(image, zoom)
             return
         tops, lefts = tile_starts(image.shape[0], height), tile_starts(image.shape[1], width)
-        fade = np.outer(_fade(height), _fade(width))
+        fade = np.outer(fade_of(height), fade_of(width))
         band = np.zeros((self.segmenter.head.classes, height, image.shape[1]), np.float32)
         for top, next_top in zip(tops, [*tops[1:], image.shape[0]], strict=True):
             for left in lefts:
                 tile = image[top : top + height, left : left + width]
                 band[:, :, left : left + width] += fade * self._averaged(tile, zoom)
             done = next_top - top
-            yield band[:, :done].copy()
+            yield band[:, :done]
             band[:, : height - done] = band[:, done:]
             band[:, height - done :] = 0
 
@@ -127,17 +138,21 @@ def tile_starts(side: int, tile: int) -> list[int]:
     return [*range(0, side - tile, step), side - tile]
 
 
-def _fade(side: int) -> np.ndarray:
+def fade_of(side: int) -> np.ndarray:
     """A tile's weight, which falls to nearly nothing at its edges so that no seam shows."""
     distance = np.minimum(np.arange(side), np.arange(side)[::-1]) + 1
     return np.asarray(np.minimum(distance / (side / 4), 1) ** 2, np.float32)
 
 
-def _best_class(planes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def _best_class(planes: np.ndarray, size: tuple[int, ...], with_confidence: bool) -> Prediction:
     """The argmax of scores [C, h, w] at `size`, one class at a time: a large photo's scores would not fit in memory."""
-    best, labels = np.full(size, -1, np.float32), np.zeros(size, np.uint8)
+    best, labels, size = np.full(size, -1, np.float32), np.zeros(size, np.uint8), (size[0], size[1])
+    mean = planes.mean(0)
     for index, plane in enumerate(planes):
-        plane = resize_image(plane, (size[0], size[1]))
-        np.copyto(labels, index, where=plane > best)
-        np.maximum(best, plane, out=best)
-    return labels
+        if (plane >= 0.999 * mean).any():  # A class that is nowhere above the mean cannot win between pixels either.
+            plane = resize_image(plane, size)
+            np.maximum(labels, (plane > best) * np.uint8(index), out=labels)
+            np.maximum(best, plane, out=best)
+    if not with_confidence:
+        return Prediction(labels, None)
+    return Prediction(labels, cv2.divide(best, resize_image(mean, size), scale=255 / len(planes), dtype=cv2.CV_8U))

@@ -1,16 +1,21 @@
 """mIoU and pixel accuracy, from one confusion matrix over all images at their own size."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from semseg_jax.console import track
-from semseg_jax.data.examples import Example, read_ahead
+from semseg_jax.data.examples import Example, pixels_of, read_ahead
+from semseg_jax.data.held_out import mark
 from semseg_jax.errors import require
 from semseg_jax.evaluation.model import Model
 
 Scores = dict[str, Any]
+
+DETAILS = ("confusion", "per_image")
+IMAGE_SCORES = "image_scores.json"  # in a work directory: the final score's details
 
 
 def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.ndarray:
@@ -40,12 +45,42 @@ def summarize(matrix: np.ndarray, names: Sequence[str], means: Sequence[Sequence
 
 
 def score(model: Model, examples: Sequence[Example], split: str, domain: str | None = None) -> Scores:
+    """With the DETAILS: the `confusion` matrix and, `per_image`, what a bootstrap needs."""
+
     def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
         return example.image(), example.labels(model.classes)
 
-    count = len(model.classes)
-    matrix = np.zeros((count, count), np.int64)
-    for image, truth in track(read_ahead(read, examples), f"Scoring {split}", len(examples)):
-        matrix += confusion(truth, model.predict(image), count)
+    count, per_image = len(model.classes), []
+    matrix, pairs = np.zeros((count, count), np.int64), read_ahead(read, examples, pixels_of)
+    for (image, truth), example in zip(track(pairs, f"Scoring {split}", len(examples)), examples, strict=True):
+        own = confusion(truth, model.predict(image), count)
+        matrix += own
+        per_image.append({"name": example.name, "id": _identity(example, truth), **_overlaps(own)})
     scores = {**summarize(matrix, model.class_names, model.classes.means), "split": split, "images": len(examples)}
-    return scores | ({"domain": domain} if domain else {})
+    return scores | ({"domain": domain} if domain else {}) | {"confusion": matrix.tolist(), "per_image": per_image}
+
+
+def brief(scores: Scores) -> Scores:
+    return {key: value for key, value in scores.items() if key not in DETAILS}
+
+
+def _identity(example: Example, truth: np.ndarray) -> str:
+    """Of a file's bytes, and not of its pixels, which differ a little between releases of a decoder."""
+    picture = mark(example) or f"{zlib.crc32(example.image().tobytes()):x}"
+    return f"{picture}-{zlib.crc32(truth.tobytes()):x}"
+
+
+def _overlaps(matrix: np.ndarray) -> Scores:
+    """One image's. Its `miou` is over the classes in its mask."""
+    correct, true = np.diag(matrix), matrix.sum(1)
+    union = matrix.sum(0) + true - correct
+    seen, miou = (
+        np.flatnonzero(union),
+        float(100 * np.mean(correct[true > 0] / union[true > 0])) if true.any() else None,
+    )
+    return {
+        "miou": miou,
+        "classes": seen.tolist(),
+        "intersections": correct[seen].tolist(),
+        "unions": union[seen].tolist(),
+    }

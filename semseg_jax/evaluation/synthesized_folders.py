@@ -14,21 +14,14 @@ from semseg_jax.console import say, track, warn
 from semseg_jax.data import survey
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.examples import FileExample, read_ahead
-from semseg_jax.data.images import SYNTHESIS_RECORD, resize_image
-from semseg_jax.data.inference import check_values
+from semseg_jax.data.files import SYNTHESIS_RECORD, by_name
+from semseg_jax.data.images import resize_image
 from semseg_jax.data.layouts import layout_fields
-from semseg_jax.data.sources.folder import by_name, with_instances
+from semseg_jax.data.sources.folder import with_instances
 from semseg_jax.data.synthetic import ORIGIN, origin, outline
-from semseg_jax.errors import require
-from semseg_jax.evaluation.folders import claim
+from semseg_jax.evaluation.folders import Counts, check_apart, claim
 from semseg_jax.evaluation.synthesizer import Synthesizer, noise_for
 from semseg_jax.storage import atomic
-
-
-class Counts(NamedTuple):
-    written: int  # pairs
-    kept: int  # from an earlier start
-    skipped: int
 
 
 class Pair(NamedTuple):
@@ -63,12 +56,9 @@ class Synthesis:
     def _checked(self, masks: Path, instances: Path | None, output: Path) -> list[FileExample]:
         """A mask that does not fit the generator stops the command before anything is written."""
         folders = [output / "images", output / "masks"]
-        for key, path in (("--masks", masks), ("--instances", instances)):
-            require(not path or path.exists(), f"{key}: there is no file or folder {path}. Check the path.")
-            require(
-                not (path and any(path.resolve().is_relative_to(folder.resolve()) for folder in folders)),
-                f"{key}={path} lies where the results would be written. Choose another --output.",
-            )
+        check_apart("--masks", masks, folders)
+        if instances:
+            check_apart("--instances", instances, folders)
         # A mask stands in for its own image, of which only the size is asked.
         if masks.is_file() and instances and instances.is_file():
             examples = [FileExample(masks.stem, masks, masks, instances)]
@@ -76,9 +66,8 @@ class Synthesis:
             others = [*folders, *filter(None, [instances])]
             found = [(masks.stem, masks)] if masks.is_file() else by_name(masks, "--masks", others).values()
             examples = with_instances([FileExample(name, path, path) for name, path in found], instances, "--instances")
-        summaries, classes, size = survey.summarize_all(examples), self.generator.classes, self.generator.shape.size
-        survey.class_pixels(summaries, classes)
-        check_values(summaries, classes, f"the masks in {masks}")
+        summaries = survey.check_fit(examples, self.generator.classes, f"the masks in {masks}")
+        size = self.generator.shape.size
         survey.check_instances(examples)
         self.generator.warn_without_instances(examples[0], " Give them with --instances.")
         if resized := sum(summary.size != size for summary in summaries):
@@ -92,10 +81,10 @@ class Synthesis:
         """For each pair that `output` lacks. The others are counted in `found`."""
 
         def read(example: FileExample) -> tuple[Pair, Fields]:
-            mask = example.mask()[0]
+            mask = example.mask()
             labels = self.generator.classes.encode(mask, example.describe_mask())
             fields = layout_fields(labels, example.instances(), self.generator.shape.size)
-            return Pair(example.name, fields["label"] if self.native else labels, outline(mask)), fields
+            return Pair(example.name, fields["label"] if self.native else labels, outline(mask.values)), fields
 
         for pair, fields in track(read_ahead(read, examples), "Synthesizing", len(examples)):
             for index in range(self.samples):

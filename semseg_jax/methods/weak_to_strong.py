@@ -19,7 +19,7 @@ from semseg_jax.methods.supervised import Supervised
 from semseg_jax.models.segmenter import Perturb, inputs_of
 from semseg_jax.ops import mixing
 from semseg_jax.ops.colors import strong_colors
-from semseg_jax.ops.losses import LabelLoss, masked_mean, pixel_cross_entropy
+from semseg_jax.ops.losses import LabelLoss, jaccard_loss, masked_mean, pixel_cross_entropy
 from semseg_jax.ops.mixing import Fields
 from semseg_jax.ops.resize import FeatureMap
 from semseg_jax.settings import Config
@@ -37,6 +37,7 @@ class WeakToStrong(Supervised):
     start: float = 0.0  # the share of the run that passes before the unlabelled images count
     squared: bool = False  # the squared error of the probabilities, in the place of cross-entropy on the top class
     class_balance: float = 0.0  # as loss.class_balance, for the teacher's labels
+    jaccard: float = 0.0  # as loss.jaccard, likewise
 
     strong_views: int = 2
     jitter: float = 0.8  # This and the next three are probabilities.
@@ -44,6 +45,7 @@ class WeakToStrong(Supervised):
     blur: float = 0.5
     cutmix: float = 0.5
     complementary_dropout: bool = True
+    dropout_exempt: float = 0.5  # the share of the images that keep all their channels
 
     class_mix: bool = False
     rare_class_temperature: float = 0.0  # 0 is off
@@ -53,11 +55,11 @@ class WeakToStrong(Supervised):
     streams: ClassVar[tuple[str, ...]] = ("labeled", "unlabeled")
 
     def __post_init__(self) -> None:
-        for key in ("threshold", "jitter", "grey", "blur", "cutmix", "class_balance"):
+        for key in ("threshold", "jitter", "grey", "blur", "cutmix", "class_balance", "dropout_exempt"):
             require(0 <= getattr(self, key) <= 1, f"weak_to_strong.{key} must be between 0 and 1.")
         for key in ("ema_decay", "start", "masked_share"):
             require(0 <= getattr(self, key) < 1, f"weak_to_strong.{key} must be at least 0 and under 1.")
-        for key in ("w_unlabeled", "rare_class_temperature"):
+        for key in ("w_unlabeled", "jaccard", "rare_class_temperature"):
             require(getattr(self, key) >= 0, f"weak_to_strong.{key} must not be negative.")
         require(self.strong_views in (1, 2), "weak_to_strong.strong_views must be 1 or 2.")
         require(self.masked_block > 0, "weak_to_strong.masked_block must be positive.")
@@ -138,7 +140,9 @@ class WeakToStrong(Supervised):
         if self.squared:
             return masked_mean(jnp.square(jax.nn.softmax(logits) - view["label"]).sum(-1) * confident, weights)
         weights = LabelLoss(self.label_loss.class_pixels, self.class_balance).weighted(weights, view["label"])
-        return masked_mean(pixel_cross_entropy(logits, jnp.where(confident, view["label"], IGNORE)), weights)
+        labels = jnp.where(confident & view["valid"], view["label"], IGNORE)
+        loss = masked_mean(pixel_cross_entropy(logits, labels), weights)
+        return loss + self.jaccard * jaccard_loss(logits, labels) if self.jaccard else loss
 
     def channel_dropout(self, key: jax.Array, view: str) -> Perturb | None:
         """The first strong view keeps a random half of the channels, doubled, and the second the other half."""
@@ -146,7 +150,7 @@ class WeakToStrong(Supervised):
         def perturb(features: list[FeatureMap]) -> list[FeatureMap]:
             (half_key, exempt_key), batch = jax.random.split(key), len(features[0].values)
             kept = jax.random.bernoulli(half_key, 0.5, (batch, max(f.values.shape[-1] for f in features)))
-            exempt = jax.random.permutation(exempt_key, batch) < batch // 2
+            exempt = jax.random.permutation(exempt_key, batch) < int(self.dropout_exempt * batch)
             factors = jnp.where(exempt[:, None], 1, 2 * (kept ^ (view == "strong2")))[:, None, None]
             return [f.replace(values=f.values * factors[..., : f.values.shape[-1]]) for f in features]
 

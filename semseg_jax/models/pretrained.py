@@ -14,7 +14,7 @@ from semseg_jax.state import Variables
 TORCH_SUFFIXES = (".pth", ".pt", ".bin")
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 WAYS_OUT = (
-    "Set model.weights to a hub name that you can reach, to a .safetensors or .pth file, "
+    "Set model.weights to a hub name that you can reach, to a .safetensors or .pth file, to a trained run, "
     "or to `none` to start from random weights."
 )
 

@@ -18,10 +18,10 @@ import numpy as np
 
 from semseg_jax import devices
 from semseg_jax.console import say, track
+from semseg_jax.data.cache import load_array
 from semseg_jax.data.crops import Fields, crop_on_grid, padded_to
 from semseg_jax.data.examples import read_ahead
 from semseg_jax.data.images import resize_image, resize_labels, scaled_size
-from semseg_jax.data.stores import load_array
 from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.predictor import extend, padded_size

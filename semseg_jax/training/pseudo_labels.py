@@ -8,7 +8,6 @@ from semseg_jax.console import say, track, warn
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.dataset import Dataset
 from semseg_jax.data.examples import Example, read_ahead
-from semseg_jax.data.images import resize_labels
 from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import labeled_fields
 from semseg_jax.errors import UserError
@@ -82,7 +81,7 @@ def _withheld(example: Example, classes: Classes, like: np.ndarray) -> np.ndarra
     """A mask that cannot be read counts as absent: training does not need it, so it must not stop the run."""
     try:
         if example.has_mask:
-            return resize_labels(example.labels(classes), (like.shape[0], like.shape[1]))
+            return example.labels(classes, (like.shape[0], like.shape[1]))
     except UserError as error:
         warn(f"a withheld mask is left out of the report: {error}")
     return np.full_like(like, IGNORE)

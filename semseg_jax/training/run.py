@@ -25,7 +25,7 @@ from semseg_jax.data.streams import Stream
 from semseg_jax.errors import UserError, naming
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.predictor import PredictSettings
-from semseg_jax.evaluation.scores import Scores, score
+from semseg_jax.evaluation.scores import DETAILS, IMAGE_SCORES, Scores, brief, score
 from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.models.pretrained import with_pretrained
@@ -34,7 +34,7 @@ from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.settings import from_section
 from semseg_jax.state import State, Variables
 from semseg_jax.storage import read_json, write_json
-from semseg_jax.training import features
+from semseg_jax.training import features, warm_start
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.inputs import Inputs
 from semseg_jax.training.method import Method, SegmentationMethod
@@ -85,9 +85,10 @@ class Run:
 
         def start(pretrained: bool) -> Variables:
             variables = self.segmenter.initial_variables(jax.random.key(self.seed(stage, "segmenter")))
-            return with_pretrained(
-                variables, self.segmenter.backbone, self.architecture.weights if pretrained else "none"
-            )
+            weights = self.architecture.weights if pretrained else "none"
+            if warm_start.is_model(weights):
+                return warm_start.from_model(variables, weights, self.dataset.classes)
+            return with_pretrained(variables, self.segmenter.backbone, weights)
 
         def validate(state: State, step: int) -> Validation:
             model = self._model(state)
@@ -158,12 +159,16 @@ class Run:
 
     def finish(self, model: Model | Synthesizer) -> None:
         """Saves `model`, which is the last stage's, and then results.json, which marks the run as finished."""
-        model.saved().write(self.workdir.path / "model")
+        saved, final = model.saved(), list(self._stages.values())[-1]
+        description = {**saved.description, "trained_on": self.dataset.trained_on}
+        saved._replace(description=description).write(self.workdir.path / "model")
+        if isinstance(model, Model):
+            write_json(self.workdir.path / IMAGE_SCORES, {key: final[key] for key in DETAILS})
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
         results = {
-            **list(self._stages.values())[-1],
+            **brief(final),
             "method": self.config["method"]["name"],
-            "stages": self._stages,
+            "stages": {stage: brief(scores) for stage, scores in self._stages.items()},
             "reports": self.reports,
             "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
             "versions": {"semseg-jax": semseg_jax.__version__, "python": platform.python_version(), **versions},

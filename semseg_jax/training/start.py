@@ -1,5 +1,6 @@
 """From a requested config to a run's settings and data: new ones, or those that the work directory already holds."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +9,18 @@ import jax
 
 from semseg_jax import devices
 from semseg_jax.console import warn
-from semseg_jax.data import dataset, lists
+from semseg_jax.data import class_lists, dataset
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.roles import SCORED, assign_roles
+from semseg_jax.data.duplicates import without_copies
+from semseg_jax.data.examples import Example
+from semseg_jax.data.findings import Findings
+from semseg_jax.data.held_out import History
+from semseg_jax.data.roles import SCORED, assign_roles, in_use
 from semseg_jax.data.settings import PATH_KEYS
 from semseg_jax.models.pretrained import is_file_name
 from semseg_jax.models.segmenter import BACKBONES
 from semseg_jax.settings import flatten, nest
+from semseg_jax.training import warm_start
 from semseg_jax.training.settings import FREE_KEYS
 from semseg_jax.training.workdir import Workdir
 
@@ -44,9 +50,9 @@ def _resolve(requested: Mapping[str, Any], method_paths: Sequence[str]) -> dict[
     if flat["model.weights"] == "auto":
         flat["model.weights"] = BACKBONES[flat["model.backbone"]].weights
     maybe_files = {
-        "model.weights": is_file_name,
-        "data.classes": lists.is_class_file,
-        "target.classes": lists.is_class_file,
+        "model.weights": lambda weights: is_file_name(weights) or warm_start.is_model(weights),
+        "data.classes": class_lists.is_class_file,
+        "target.classes": class_lists.is_class_file,
     }
     files = [key for key, is_file in maybe_files.items() if is_file(flat[key])]
     own = [f"{flat['method.name']}.{key}" for key in method_paths]  # Where one names no file, it is a name.
@@ -59,10 +65,15 @@ class Plan(NamedTuple):
     config: dict[str, Any]
     dataset: dataset.Dataset
     record: dict[str, Any]  # for run.json
+    is_new: bool
 
 
 def plan(
-    requested: Mapping[str, Any], workdir: Workdir | None, with_unlabeled: bool, method_paths: Sequence[str]
+    requested: Mapping[str, Any],
+    workdir: Workdir | None,
+    with_unlabeled: bool,
+    method_paths: Sequence[str],
+    quick: bool = False,
 ) -> Plan:
     """Checks the settings and the files, and writes nothing to the work directory."""
     config = _resolve(requested, method_paths)
@@ -71,9 +82,37 @@ def plan(
         warn("the backbone is frozen at random weights, so little can be learned. Set model.frozen=false.")
     if workdir and workdir.has_run():
         return _resume(flatten(requested), flatten(config), workdir, with_unlabeled)
-    data = dataset.prepare(Domains.of(config), config["seed"], with_unlabeled)
+    history = History(trained_on=warm_start.check(config["model"]))
+    data = dataset.prepare(Domains.of(config), config["seed"], with_unlabeled, history, quick)
     automatic = [key for key, value in flatten(requested).items() if value == "auto"]
-    return Plan(config, data, {"auto": automatic, **data.to_json()})
+    return Plan(config, data, {"auto": automatic, "class_list": _class_list(config), **data.to_json()}, is_new=True)
+
+
+def baseline_of(own: Plan, workdir: Workdir, takes_features: bool) -> Plan:
+    """The matched baseline: the same labelled and scored images, network, crops and steps, and no unlabelled image."""
+    config = {key: section for key, section in own.config.items() if key != own.config["method"]["name"]}
+    config["method"] = {"name": "supervised"}
+    if not takes_features:  # Stored features would give it other crops than the method had.
+        config["train"] = config["train"] | {"feature_scales": []}
+    data = dataclasses.replace(own.dataset, roles=own.dataset.roles | {"unlabeled": {}})
+    record = {key: value for key, value in own.record.items() if key not in ("contents", "open_keys")}
+    record["files"] = record["files"] | {"unlabeled": {}}
+    if workdir.has_run() and workdir.stored()[1]["files"] != record["files"]:
+        workdir.refuse(["it was trained on other files"])
+    return Plan(config, data, record, is_new=False)
+
+
+def without_labels(workdir: Workdir) -> list[Example]:
+    """The images that are unlabelled now, under the run's settings. Some may have been added or labelled since."""
+    config, record = workdir.stored()
+    domains = Domains.of(config)
+    roles = assign_roles(domains.open(), domains, config["seed"], History(record["files"]["val"]))
+    unlabeled = {key: e for key, e in roles["unlabeled"].items() if key not in record["findings"]["lookalikes"]}
+    return list(without_copies(unlabeled, roles["labeled"].values()).values())
+
+
+def _class_list(config: Mapping[str, Any]) -> list[list[Any]]:
+    return [[name, *keys] for name, keys in class_lists.read(config["data"]["classes"])]
 
 
 def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: bool) -> Plan:
@@ -91,23 +130,26 @@ def _resume(requested: Flat, wanted: Flat, workdir: Workdir, with_unlabeled: boo
     config = nest(wanted)
     domains = Domains.of(config)
     source, settings = domains.open(), domains.data
-    roles = assign_roles(source, domains, config["seed"], with_unlabeled)
-    differs = any(files[role].keys() != roles[role].keys() for role in files)
+    left_out = Findings(**record["findings"]).left_out
+    now = assign_roles(source, domains, config["seed"], History(files["val"]))
+    now["unlabeled"] = in_use(now["unlabeled"], domains.deployed, config["seed"]) if with_unlabeled else {}
+    roles = {role: own.keys() - left_out for role, own in now.items()}
+    differs = any(files[role].keys() != roles[role] for role in files)
     if differs:
         refuse(moved)
-    if settings.labeled_list and roles["labeled"].keys() - files["val"].keys() != files["labeled"].keys():
+    if settings.labeled_list and roles["labeled"] - files["val"].keys() != files["labeled"].keys():
         workdir.refuse([f"data.labeled_list now selects other images: {settings.labeled_list}"])
     for key, role in LISTS.items():
         # Images that a training list has gained are treated as added files are.
-        lost, gained = files[role].keys() - roles[role].keys(), roles[role].keys() - files[role].keys()
+        lost, gained = files[role].keys() - roles[role], roles[role] - files[role].keys()
         if wanted[key] and (lost or (gained and role in SCORED)):
             workdir.refuse([f"{key} now selects other images: {wanted[key]}"])
-    if settings.classes and list(lists.class_names(settings.classes)) != record["classes"]["names"]:
-        workdir.refuse([f"data.classes now holds other names: {settings.classes}"])
+    if _class_list(config) != record["class_list"]:
+        workdir.refuse([f"data.classes now holds other names or values: {settings.classes}"])
     data = dataset.reopen(source, record, files)
     if differs:
         warn("files were added since this run began. It keeps to its own; to use them, train in another --workdir.")
-    return Plan(config, data, record)
+    return Plan(config, data, record, is_new=False)
 
 
 def _is_moved_file(old: object, new: object) -> bool:

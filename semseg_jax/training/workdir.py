@@ -8,12 +8,24 @@ from typing import Any
 
 import filelock
 
+from semseg_jax.data.domains import TARGET
 from semseg_jax.errors import UserError, require, some
-from semseg_jax.storage import read_json, write_json
+from semseg_jax.storage import atomic, read_json, write_json
 
 FORMAT = 1  # of run.json and the checkpoints
 PROGRESS = ("metrics.jsonl", "checkpoints", "stages", "pseudo_labels", "results.json", "model")
-ENTRIES = ("run.json", "config.json", "tensorboard", "pictures", "parameters.txt", "features", *PROGRESS)
+ENTRIES = (
+    "run.json",
+    "config.json",
+    "tensorboard",
+    "pictures",
+    "parameters.txt",
+    "features",
+    "report.html",
+    "val.txt",
+    "baseline",
+    *PROGRESS,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +40,13 @@ class Workdir:
     def features(self) -> Path:
         return self.path / "features"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def latest_picture(self) -> Path | None:
+        return max((self.path / "pictures").glob("*.png"), key=lambda path: path.stat().st_mtime, default=None)
+
     def has_run(self) -> bool:
         """A start that failed before it logged or saved anything does not count, so a corrected command is accepted."""
         record = read_json(self.path / "run.json") if (self.path / "run.json").exists() else None
@@ -41,6 +60,9 @@ class Workdir:
     def store(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> None:
         write_json(self.path / "run.json", {"format": FORMAT, **record})
         write_json(self.path / "config.json", config)
+        with atomic(self.path / "val.txt") as partial:  # as data.val_list takes it
+            names = (key.removeprefix(TARGET).partition("/")[2] for key in record["files"]["val"])
+            partial.write_text("".join(f"{name}\n" for name in names), encoding="utf-8", errors="replace")
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The resolved config, and the record of `auto` keys, classes and files."""

@@ -2,8 +2,8 @@
 
 from semseg_jax.data.classes import Classes, voc_color
 from semseg_jax.data.examples import FileExample, Source
+from semseg_jax.data.pairing import pair
 from semseg_jax.data.settings import DataSettings
-from semseg_jax.data.sources.folder import pair
 from semseg_jax.data.sources.roots import locate
 
 _NAMES = """

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.examples import Example, FileExample, Source
-from semseg_jax.data.images import find_images
+from semseg_jax.data.files import find_images
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources.roots import locate
 from semseg_jax.errors import require

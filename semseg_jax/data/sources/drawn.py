@@ -7,6 +7,7 @@ import numpy as np
 from semseg_jax.data import images, scenes
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.examples import Example, Source
+from semseg_jax.data.masks import Mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import choose
 
@@ -23,8 +24,8 @@ class DrawnExample(Example):
     def image(self, long_side: int = 0) -> np.ndarray:
         return images.resize_image(scenes.draw(self.seed, self.look).image, images.working_size(scenes.SIZE, long_side))
 
-    def mask(self) -> tuple[np.ndarray, list[int]]:
-        return scenes.draw(self.seed, self.look).label, []
+    def mask(self) -> Mask:
+        return Mask(scenes.draw(self.seed, self.look).label)
 
     def instances(self) -> np.ndarray:
         return scenes.draw(self.seed, self.look).instances

@@ -2,10 +2,9 @@
 
 import dataclasses
 
-import numpy as np
-
 from semseg_jax.data import images
 from semseg_jax.data.examples import FileExample, Source
+from semseg_jax.data.masks import Mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import cityscapes
 from semseg_jax.data.sources.folder import pair_complete_ones
@@ -15,10 +14,10 @@ CLASSES = dataclasses.replace(cityscapes.CLASSES, means=cityscapes.ADAPTATION_ME
 
 
 class GtaExample(FileExample):
-    def mask(self) -> tuple[np.ndarray, list[int]]:
+    def mask(self) -> Mask:
         """A few differ in size from their image."""
-        values, palette = super().mask()
-        return images.resize_labels(values, images.header_size(self.image_path)), palette
+        mask = super().mask()
+        return mask._replace(values=images.resize_labels(mask.values, self.size()))
 
 
 def open_source(settings: DataSettings) -> Source:

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from semseg_jax.data.examples import FileExample, Source
+from semseg_jax.data.masks import Mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import cityscapes
 from semseg_jax.data.sources.folder import pair_complete_ones
@@ -21,14 +22,14 @@ CLASSES = dataclasses.replace(
 
 
 class SynthiaExample(FileExample):
-    def mask(self) -> tuple[np.ndarray, list[int]]:
+    def mask(self) -> Mask:
         """The red channel of a 16-bit RGB file. Pillow would keep only its upper byte, which is 0."""
         assert self.mask_path is not None
         content = np.fromfile(self.mask_path, np.uint8)
         blue_green_red = cv2.imdecode(content, cv2.IMREAD_UNCHANGED) if content.size else None
         if blue_green_red is None or blue_green_red.ndim != 3 or blue_green_red.dtype != np.uint16:
             raise UserError(f"{self.mask_path} is not one of SYNTHIA's 16-bit RGB labels. Unpack GT/LABELS again.")
-        return np.ascontiguousarray(blue_green_red[..., 2]), []
+        return Mask(np.ascontiguousarray(blue_green_red[..., 2]))
 
 
 def open_source(settings: DataSettings) -> Source:

@@ -7,6 +7,7 @@ import numpy as np
 
 from semseg_jax.data import images
 from semseg_jax.data.examples import Example, Source
+from semseg_jax.data.masks import Mask, as_mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources.roots import root_of
 from semseg_jax.errors import UserError, require
@@ -25,12 +26,12 @@ class RecordExample(Example):
         image = np.repeat(image, 3, axis=-1) if image.shape[-1] == 1 else image[..., :3]
         return images.resize_image(image, images.working_size(image.shape[:2], long_side))
 
-    def mask(self) -> tuple[np.ndarray, list[int]]:
+    def mask(self) -> Mask:
         mask = np.asarray(self.records[self.index][self.settings.mask_feature])
         require(
             mask.ndim == 2 or mask.shape[2:] == (1,), "data.mask_feature must name a feature with one value a pixel."
         )
-        return images.as_mask(mask.reshape(mask.shape[:2]), self.describe_mask()), []
+        return Mask(as_mask(mask.reshape(mask.shape[:2]), self.describe_mask()))
 
     def fingerprint(self, with_mask: bool) -> str:
         return str(self.records.dataset_info.version)

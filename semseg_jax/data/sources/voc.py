@@ -8,6 +8,7 @@ from semseg_jax.data import lists
 from semseg_jax.data.classes import Classes, voc_color
 from semseg_jax.data.downloads import Archive, download, unpack
 from semseg_jax.data.examples import Example, FileExample, Source
+from semseg_jax.data.masks import Mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources.roots import root_of, search
 from semseg_jax.errors import UserError, require, some
@@ -36,11 +37,11 @@ SBD = Archive(
 class SbdExample(FileExample):
     """SBD keeps its masks in MATLAB files."""
 
-    def mask(self) -> tuple[np.ndarray, list[int]]:
+    def mask(self) -> Mask:
         import scipy.io
 
         try:
-            return scipy.io.loadmat(self.mask_path)["GTcls"][0, 0]["Segmentation"].astype(np.uint8), []
+            return Mask(scipy.io.loadmat(self.mask_path)["GTcls"][0, 0]["Segmentation"].astype(np.uint8))
         except (OSError, ValueError, KeyError, IndexError, scipy.io.matlab.MatReadError) as error:
             raise UserError(f"{self.mask_path} is not an SBD mask ({error}). Unpack SBD again.") from error
 

@@ -1,0 +1,95 @@
+"""The commands that take a config: `train` and `check`. Each returns its exit status."""
+
+from argparse import Namespace
+
+from semseg_jax import devices
+from semseg_jax.cli.configs import load_config
+from semseg_jax.console import say, warn
+from semseg_jax.data.domains import Domains
+from semseg_jax.data.files import CONTACT_SHEET
+from semseg_jax.errors import refuse, require
+from semseg_jax.evaluation.comparison import Difference, ScoredRun, difference
+from semseg_jax.methods import METHODS, Entry
+from semseg_jax.reports import contact_sheet, page, tables
+from semseg_jax.settings import Config
+from semseg_jax.storage import read_json
+from semseg_jax.training.start import Plan, baseline_of, plan, sized_for
+from semseg_jax.training.workdir import Workdir
+
+
+def train(arguments: Namespace, overrides: list[str]) -> int:
+    config, entry, workdir = _requested(arguments, overrides)
+    require(
+        not arguments.baseline or entry.reads_unlabeled,
+        f"--baseline shows what the unlabelled images add, and method.name={config['method']['name']} reads none. "
+        "Leave the flag out, or choose a method such as weak_to_strong.",
+    )
+    devices.cache_compilations()
+    devices.announce()
+    with workdir.locked():
+        own = plan(config, workdir, entry.reads_unlabeled, entry.paths)
+        refuse(own.dataset.findings.faults)
+        _carry_out(own, entry, workdir)
+        gain = _against_baseline(own, entry, workdir) if arguments.baseline else None
+        if gain or not workdir.report.exists():
+            page.write(workdir, own.dataset, gain)
+    tables.show_scores(read_json(workdir.results))
+    if gain:
+        say(f"Against the baseline, which used no unlabelled image: {gain}.")
+    for concern in page.warnings_of(workdir):
+        warn(concern)
+    say(f"Model: {workdir.path / 'model'}\nReport: {workdir.report}")
+    if picture := workdir.latest_picture():
+        say(f"Picture: {picture}")
+    return 1 if own.dataset.findings.unreadable and entry.reads_unlabeled else 0
+
+
+def check(arguments: Namespace, overrides: list[str]) -> int:
+    config, entry, workdir = _requested(arguments, overrides)
+    own = plan(config, arguments.workdir and workdir, entry.reads_unlabeled, entry.paths, quick=True)
+    _show_data(own, workdir)
+    refuse(own.dataset.findings.faults)
+    return 1 if own.dataset.findings.unreadable else 0
+
+
+def _requested(arguments: Namespace, overrides: list[str]) -> tuple[Config, Entry, Workdir]:
+    config, default_workdir = load_config(arguments.config, overrides)
+    workdir = Workdir(arguments.workdir or default_workdir)
+    if sized_for(config, workdir) == "accelerator":
+        config, _ = load_config(arguments.config, overrides, accelerator=True)
+    entry = METHODS[config["method"]["name"]]
+    entry.check(config, Domains.of(config))
+    return config, entry, workdir
+
+
+def _show_data(own: Plan, workdir: Workdir) -> None:
+    tables.show_dataset(own.dataset)
+    if own.is_new or not (workdir.path / CONTACT_SHEET).exists():
+        contact_sheet.write(own.dataset, own.config["data"]["long_side"], workdir.path / CONTACT_SHEET)
+    say(f"The masks as they were read: {workdir.path / CONTACT_SHEET}")
+
+
+def _carry_out(own: Plan, entry: Entry, workdir: Workdir, show_data: bool = True) -> None:
+    from semseg_jax.training.run import Run  # Orbax takes a second to import, which a config error need not wait.
+
+    workdir.store(own.config, own.record)
+    if workdir.results.exists():
+        say(f"The run in {workdir.path} is already finished.")
+        return
+    if show_data:
+        _show_data(own, workdir)
+    say(f"Training {own.config['method']['name']} in {own.config['train']['precision']}, in {workdir.path}")
+    with devices.explaining_memory():
+        entry.recipe(Run(own.config, workdir, own.dataset))
+
+
+def _against_baseline(own: Plan, entry: Entry, workdir: Workdir) -> Difference | None:
+    if not own.dataset["unlabeled"]:
+        warn("there are no unlabelled images, so a baseline would show nothing, and none is trained.")
+        return None
+    with (folder := Workdir(workdir.path / "baseline")).locked():
+        baseline = baseline_of(own, folder, getattr(entry.method, "takes_features", False))
+        _carry_out(baseline, METHODS["supervised"], folder, show_data=False)
+        if not folder.report.exists():
+            page.write(folder, baseline.dataset, None)
+    return difference(ScoredRun.read(workdir.path), ScoredRun.read(folder.path))

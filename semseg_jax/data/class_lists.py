@@ -1,0 +1,118 @@
+"""`data.classes`: the classes' names, perhaps each with its values or colour in the masks."""
+
+import collections
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from semseg_jax.data.classes import IGNORED_LABEL, Key, is_color, key_of, normal
+from semseg_jax.data.lists import fields, read_lines
+from semseg_jax.errors import require, some
+
+HEADINGS = ("name", "names", "class", "classes", "class name", "class_name", "class_names", "label", "labels")
+FORMS = "Write one class a line: its name alone, in the order of the mask values, or as cat=7 or cat=#ff0000."
+
+ATOM = r"(?:#[0-9a-fA-F]{6}|\d{1,5})"
+GAP = r"""[\s,;:=()\[\]"]"""
+LEADING = re.compile(rf"{GAP}*((?:{ATOM}{GAP}+){{0,4}})")
+TRAILING = re.compile(rf"(?<!{GAP})((?:{GAP}+{ATOM}){{1,4}}){GAP}*$")
+
+
+class Listed(NamedTuple):
+    name: str
+    keys: tuple[Key, ...]
+
+
+def is_class_file(setting: str) -> bool:
+    return setting.lower().endswith((".txt", ".csv", ".tsv", ".names", ".json")) or (
+        len(setting.encode()) < 255 and Path(setting).is_file()
+    )
+
+
+def read(setting: str) -> list[Listed]:
+    """From entries separated by commas, or a file with one a line or all on one line. Empty gives none."""
+    if not setting:
+        return []
+    lines = [line for _, line in read_lines(Path(setting), "data.classes")] if is_class_file(setting) else [setting]
+    require(not lines[0].startswith("{") and lines[0] != "[", f"data.classes: {setting} is JSON. {FORMS}")
+    require(len(lines) <= 1000, f"data.classes: {setting} has {len(lines)} lines, and 255 classes are the most.")
+    listed = _of_entries(_entries(lines[0]), setting) if len(lines) == 1 else _of_lines(lines, setting)
+    listed = [entry for entry in listed if entry != (IGNORED_LABEL, ())]  # LabelMe's, which has no index
+    for what, items in (("names", [e.name for e in listed]), ("gives the value", [k for e in listed for k in e.keys])):
+        repeated = [item for item, count in collections.Counter(map(normal, items)).items() if count > 1]
+        require(not repeated, f"data.classes {what} {some(repeated)} more than once. Give each class its own.")
+    return listed
+
+
+def names(setting: str) -> tuple[str, ...]:
+    return tuple(entry.name for entry in read(setting) if entry.name != IGNORED_LABEL)
+
+
+def _entries(line: str) -> list[str]:
+    if re.fullmatch(r"\(.*\)|\[.*\]", line):  # As other keys' tuples are typed.
+        line = line[1:-1].replace("'", '"')
+    line = re.sub(r"(?<=[=|:])\s*[(\[]([\d\s,]+)[)\]]", lambda colour: colour[1].replace(",", " "), line)
+    return [field for field in fields(line, "\t;,") if field]
+
+
+def _of_lines(lines: list[str], setting: str) -> list[Listed]:
+    """A table has numbers or colours on every line, and perhaps a heading."""
+    has_heading = len(fields(lines[0], "\t;,")) > 1 and not re.search(ATOM, lines[0])
+    table = [_of_row(line, setting) for line in lines[has_heading:]]
+    if all(entry.keys for entry in table) and not any("|" in line for line in lines):
+        order = "".join(word[0] for word in fields(lines[0].lower(), "\t;,") if word in ("r", "b", "red", "blue"))
+        require(not has_heading or order != "br", f"data.classes: put the colours of {setting} in the order r, g, b.")
+        return table
+    require(lines[0].lower().strip('",; ') not in HEADINGS, f"data.classes: {setting} has a heading. {FORMS}")
+    rows = [_entries(line) for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        require(
+            len(row) == 1,
+            f"data.classes: {setting} has several columns in the line `{line}`. {FORMS} "
+            "Put a name that holds a comma in double quotes.",
+        )
+    return _of_entries([row[0] for row in rows], setting)
+
+
+def _of_entries(entries: list[str], setting: str) -> list[Listed]:
+    numbered = all(re.match(r"\d+[.)]\s*\D", entry) for entry in entries)
+    require(not numbered, f"data.classes: the names in {setting} are numbered. {FORMS}")
+    table = [_of_row(entry, setting) for entry in entries]
+    if all(entry.keys for entry in table) and not any("|" in entry for entry in entries):
+        return table
+    split = [entry.partition("=") for entry in entries]
+    return [Listed(name.strip(), _alternatives(keys, setting) if keys.strip() else ()) for name, _, keys in split]
+
+
+def _alternatives(text: str, setting: str) -> tuple[Key, ...]:
+    parts = [part.strip() for part in text.split("|")]
+    is_numeric = re.compile(rf"{ATOM}(\s+{ATOM})*").fullmatch
+    return tuple(key for part in parts for key in (_keys(part, setting) if is_numeric(part) else [normal(part)]))
+
+
+def _of_row(line: str, setting: str) -> Listed:
+    """Such as `0 sky`, `sky: 0`, `sky,0,0,255`, `0 0 255 sky`, `3;sky;#0000ff` or CVAT's `sky:0,0,255::`."""
+    leading = LEADING.match(line)
+    assert leading is not None
+    rest, trailing = line[leading.end() :], ""
+    found = TRAILING.search(rest) if len(rest) < 500 else None
+    # In `class 2` the number is part of the name.
+    if found and not re.fullmatch(r" +\(?\d+", found[1]):
+        inside = re.match(r' +\d+(?="|[,;:=\t])', found[1])
+        cut = found.start() + (inside.end() if inside and len(re.findall(ATOM, found[1])) != 3 else 0)
+        rest, trailing = rest[:cut], rest[cut:]
+    name = [field for field in fields(rest.strip('"'), "\t;,") if field] if '"' not in rest else [rest.strip('",; ')]
+    keys = (*_keys(leading[1], setting), *_keys(trailing, setting))
+    return Listed(name[0], keys) if len(name) == 1 else Listed(line, ())
+
+
+def _keys(text: str, setting: str) -> list[Key]:
+    atoms = re.findall(ATOM, text)
+    colors: list[Key] = [normal(atom) for atom in atoms if is_color(atom)]
+    numbers = [int(atom) for atom in atoms if not is_color(atom)]
+    value, color = numbers[: len(numbers) % 3], numbers[len(numbers) % 3 :]
+    require(
+        len(value) < 2 and max(value, default=0) < 1 << 16 and max(color, default=0) < 256,
+        f"data.classes: `{text.strip(',;:= ')}` in {setting} is neither a mask value nor a colour. {FORMS}",
+    )
+    return [*value, *([key_of(tuple(color))] if color else []), *colors]

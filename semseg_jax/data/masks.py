@@ -1,0 +1,132 @@
+"""A mask as its file has it: a value for each pixel, and what each value looks like or is called."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from semseg_jax.data import images
+from semseg_jax.errors import require
+
+# In `color`, `coco` and `labelme` masks the values only point to colours or names. `grey_rgb` is RGB without a colour.
+Kind = Literal["grey", "grey_rgb", "palette", "color", "coco", "labelme"]
+NAMED = ("coco", "labelme")
+GREYS = np.arange(256) * 0x010101
+
+
+class Mask(NamedTuple):
+    values: np.ndarray  # uint8 or uint16 [H, W]
+    kind: Kind = "grey"
+    colors: np.ndarray | None = None  # 0xRRGGBB, by value
+    names: Mapping[int, str] = {}  # by value. 0 is the background, and has none.
+    lossy: bool = False
+    orientation: int = 1  # by which it was turned
+    follows_photo: bool = False  # whether that is the photo's, since it was drawn on the pixels as they are stored
+
+
+@dataclasses.dataclass(frozen=True)
+class Legend:
+    """The values that occur in a mask."""
+
+    kind: Kind
+    values: np.ndarray
+    pixels: np.ndarray  # of each
+    colors: np.ndarray  # of each; empty in a `grey` or named mask
+    names: list[str]  # of each, in a named mask
+
+    @classmethod
+    def of(cls, mask: Mask) -> "Legend":
+        counts = count_values(mask.values)
+        values = np.flatnonzero(counts)
+        colors = values[:0] if mask.colors is None else mask.colors[values]
+        names = [mask.names.get(value, "") for value in values.tolist()] if mask.kind in NAMED else []
+        return cls(mask.kind, values, counts[values], colors, names)
+
+
+def count_values(values: np.ndarray) -> np.ndarray:
+    """`np.bincount`, which for 8 bits would first make a copy of eight times the size."""
+    return np.array(Image.fromarray(values).histogram()) if values.dtype == np.uint8 else np.bincount(values.ravel())
+
+
+def packed(rgb: np.ndarray) -> np.ndarray:
+    """[..., 3] -> 0xRRGGBB."""
+    return rgb[..., 0].astype(np.int32) << 16 | rgb[..., 1].astype(np.int32) << 8 | rgb[..., 2]
+
+
+def channels(colors: np.ndarray) -> np.ndarray:
+    return colors[..., None] >> np.array([16, 8, 0]) & 255
+
+
+def color_key(color: int) -> str:
+    return f"#{color:06x}"
+
+
+def read_mask(path: Path) -> Mask:
+    with images.opened(path) as image:
+        orientation, deep = images.header_of(image).orientation, images.sixteen_bits(image, path)
+        if image.format == "JPEG":
+            mask = _of_jpeg(np.asarray(image.convert("RGB")), path)
+        elif image.mode == "P":
+            mask = _of_palette(np.asarray(image), image.getpalette() or [])
+        else:
+            mode = {"1": "L", "LA": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(image.mode)
+            pixels = np.asarray(image.convert(mode) if mode else image) if deep is None else deep
+            mask = _of_channels(pixels, path) if pixels.ndim == 3 else Mask(as_mask(pixels, str(path)))
+    return mask._replace(values=images.upright(mask.values, orientation), orientation=orientation)
+
+
+def _of_jpeg(rgb: np.ndarray, path: Path) -> Mask:
+    grey = rgb.max(-1)
+    require((grey - rgb.min(-1)).max() < 16, f"{path} is a JPEG, which alters a mask's colours. Export masks as PNG.")
+    return Mask(grey, lossy=True)
+
+
+def _of_palette(indices: np.ndarray, palette: list[int]) -> Mask:
+    """A palette of nothing but greys is how some programs store a grey image."""
+    colors = packed(np.reshape(palette + [0] * (768 - len(palette)), (256, 3)))
+    if np.isin(colors, GREYS).all():
+        used = colors[count_values(indices) > 0]
+        return Mask((colors & 255).astype(np.uint8).take(indices) if len(set(used)) == len(used) else indices)
+    return Mask(indices, "palette", colors)
+
+
+def _of_channels(pixels: np.ndarray, path: Path) -> Mask:
+    rgb = _on_black(pixels, path) if pixels.shape[-1] == 4 else pixels
+    red, green, blue = np.moveaxis(rgb, -1, 0)
+    if np.array_equal(red, green) and np.array_equal(red, blue):
+        values = np.ascontiguousarray(red)
+        return Mask(values, "grey_rgb", GREYS) if rgb.dtype == np.uint8 else Mask(values)
+    colors = packed(rgb >> 8 if rgb.dtype == np.uint16 and rgb.max() > 255 else rgb)
+    seen = np.zeros(1 << 24, bool)
+    seen[colors] = True
+    distinct = np.flatnonzero(seen)
+    require(len(distinct) <= 1 << 16, f"{path} has {len(distinct)} colours, so it looks like a photo, not a mask.")
+    ranks = np.zeros(1 << 24, np.min_scalar_type(len(distinct) - 1))
+    ranks[distinct] = np.arange(len(distinct))
+    return Mask(ranks[colors], "color", distinct)
+
+
+def _on_black(rgba: np.ndarray, path: Path) -> np.ndarray:
+    """Transparent pixels are the background. If all that was painted is black, the alpha channel is the mask."""
+    rgb, alpha = rgba[..., :3], rgba[..., 3]
+    if alpha.min() == alpha.max() or np.array_equal(alpha, rgb[..., 0]):
+        return rgb
+    black = ~rgb.any(-1) & (alpha > alpha.max() // 2)
+    if not rgb[alpha > 0].any():
+        return alpha[..., None].repeat(3, -1)
+    require(
+        not (black.any() and alpha.min() == 0),
+        f"{path} has both black and transparent pixels, so its background is unclear. Save it without transparency.",
+    )
+    return np.where((alpha > alpha.max() // 2)[..., None], rgb, 0)
+
+
+def as_mask(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    narrow = values.astype(np.uint16)
+    require((narrow == values).all(), f"{name}: a mask's values must be whole numbers from 0 to 65535.")
+    return narrow

@@ -1,0 +1,164 @@
+"""Which mask belongs to which image. docs/data.md states the rules."""
+
+import collections
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from semseg_jax.console import warn
+from semseg_jax.data import files
+from semseg_jax.data.annotations import AnnotatedExample, Drawing, read_drawings
+from semseg_jax.data.examples import FileExample
+from semseg_jax.errors import UserError, refuse, require, some
+
+MASK_WORDS = "masks?|labels?|labelids|seg|segmentations?|gt|groundtruth|ground_truth|ann|annot|annotations?|anno"
+IMAGE_WORDS = "images?|imgs?|photos?|rgb|sat|jpegimages"
+MASK_MARK = re.compile(rf"^({MASK_WORDS})[-_. ]+|([-_. ]+({MASK_WORDS}|l|m))+$|(?<=\d)mask$")
+IMAGE_MARK = re.compile(rf"^({IMAGE_WORDS})[-_. ]+|[-_. ]+({IMAGE_WORDS})$")
+MASK_FOLDER, ANY_FOLDER = re.compile(MASK_WORDS), re.compile(f"{MASK_WORDS}|{IMAGE_WORDS}")
+
+
+class Pairs(NamedTuple):
+    examples: list[FileExample]
+    faults: list[str]  # a sentence for each mask that belongs to no one image
+
+
+def pair(
+    images: Path, masks: Path, keys: tuple[str, str], complete: bool = False, outside: Sequence[Path] = ()
+) -> list[FileExample]:
+    """As `match`, but any fault is an error. With `complete`, so is an image without a mask."""
+    examples, faults = match(images, masks, keys, outside)
+    bare = [example.image_path for example in examples if not example.has_mask]
+    refuse(faults)
+    require(
+        not (complete and bare), f"{keys[1]}: {masks} has no mask for {some(bare, 3)}. Add them, or remove the images."
+    )
+    return examples
+
+
+def match(images: Path, masks: Path, keys: tuple[str, str], outside: Sequence[Path] = ()) -> Pairs:
+    """`masks` is a folder of mask images or annotation files, which may be `images` itself, or one COCO file."""
+    outside, root = [images, masks, *outside], masks.parent if masks.is_file() else masks
+    photos = files.find_images(images, keys[0], outside)
+    drawings, faults = _drawings(masks, keys[1], outside)
+    if images.resolve() == masks.resolve():
+        pictures = [] if drawings else [path for path in photos if _is_marked(path.relative_to(images))]
+        photos = sorted({*photos} - {*pictures})
+    else:
+        pictures = _mask_files(masks, keys[1], outside, drawings)
+    if not (pictures or drawings or faults):
+        files.refuse_volumes(root, keys[1])
+        raise UserError(
+            f"{keys[1]}: {masks} holds no masks. Give PNGs named as the images are, LabelMe's files or a COCO file. "
+            "Beside its image, a mask needs a name such as photo_mask.png."
+        )
+    names, claims = files.names(photos, images), collections.defaultdict(list)
+    finder, absent = _Finder({path: path.relative_to(images).as_posix() for path in photos}), []
+    candidates: list[Path | Drawing] = [*pictures, *drawings]
+    for own in candidates:
+        path = own if isinstance(own, Path) else own.file
+        is_coco = isinstance(own, Drawing) and own.kind == "coco"
+        found = finder.named(own.image) if isinstance(own, Drawing) and is_coco else finder.of(path.relative_to(root))
+        if len(found) == 1:
+            claims[found[0]].append(own)
+        elif found:
+            faults.append(f"{_origin(own)} fits {some(found, 3)}. Give it the subfolder and name of one of them.")
+        elif is_coco:
+            absent.append(_origin(own))
+        else:
+            faults.append(
+                f"{images} has no image for {path}. Give the mask its image's name and subfolder, or remove it."
+            )
+    if absent:
+        require(claims, f"{keys[0]}: {images} has none of the annotated images, such as {absent[0]}. Check the path.")
+        warn(f"{len(absent)} annotated images are not in {images}, and are left out: {some(absent, 3)}.")
+    faults += [
+        f"{photo} has several masks: {some(list(map(_origin, own)), 3)}. Give it one, with all its classes."
+        for photo, own in claims.items()
+        if len(own) > 1
+    ]
+    return Pairs([_example(name, path, claims.get(path, [None])[0]) for path, name in names.items()], faults)
+
+
+def _example(name: str, image: Path, mask: Path | Drawing | None) -> FileExample:
+    return (
+        AnnotatedExample(name, image, mask.file, drawing=mask)
+        if isinstance(mask, Drawing)
+        else FileExample(name, image, mask)
+    )
+
+
+def _origin(mask: Path | Drawing) -> str:
+    if isinstance(mask, Path):
+        return str(mask)
+    return f"{mask.image} in {mask.file}" if mask.kind == "coco" else str(mask.file)
+
+
+def _drawings(masks: Path, key: str, outside: Sequence[Path]) -> tuple[list[Drawing], list[str]]:
+    drawings: list[Drawing] = []
+    faults = []
+    for path in [masks] if masks.is_file() else files.find(masks, key, (".json",), outside):
+        try:
+            drawings += read_drawings(path) or []
+        except UserError as error:
+            faults.append(str(error))
+    return drawings, faults
+
+
+def _mask_files(masks: Path, key: str, outside: Sequence[Path], drawings: Sequence[Drawing]) -> list[Path]:
+    """Beside annotation files often lie the photos that they were drawn on."""
+    photos = {files.folded(drawing.image.replace("\\", "/").rpartition("/")[2]) for drawing in drawings}
+    found = [] if masks.is_file() else files.find(masks, key, files.SUFFIXES, outside)
+    return [
+        p for p in found if files.folded(p.name) not in photos and not (drawings and p.suffix.lower() in files.JPEG)
+    ]
+
+
+def _is_marked(relative: Path) -> bool:
+    """Whether a file among the images is a mask. A JPEG there is a photo, whatever it shows."""
+    by_folder = any(MASK_FOLDER.fullmatch(files.folded(part)) for part in relative.parts[:-1])
+    return by_folder or (
+        relative.suffix.lower() not in files.JPEG and bool(MASK_MARK.search(files.folded(relative.stem)))
+    )
+
+
+class _Finder:
+    """Looks images up by name, in time that does not grow with their number."""
+
+    def __init__(self, relative: Mapping[Path, str]) -> None:
+        self._whole, self._tails = collections.defaultdict(list), collections.defaultdict(list)
+        self._unmarked = collections.defaultdict(list)
+        for path, name in relative.items():
+            *folders, last = files.folded(name).split("/")
+            stem, telling = last.rpartition(".")[0], _telling(folders)
+            for leaf in (last, stem):
+                self._whole[(*folders, leaf)].append(path)
+                for start in range(len(telling) + 1):
+                    self._tails[(*telling[start:], leaf)].append(path)
+            self._unmarked[(*telling, IMAGE_MARK.sub("", stem))].append(path)
+
+    def of(self, mask: Path) -> list[Path]:
+        """The images of a mask's name, under the first reading of that name which finds any."""
+        found = next(filter(None, self._readings(mask.parts[:-1], mask.stem)), [])
+        return [path for path in found if mask.stem in (path.stem, path.name)] or found if len(found) > 1 else found
+
+    def named(self, image: str) -> list[Path]:
+        """An annotation file may know the image by a longer path, or by another ending."""
+        *folders, last = PurePosixPath(files.folded(image).replace("\\", "/")).parts or ("",)
+        leaves = (last, last.rpartition(".")[0])
+        longer = (self._whole.get((*folders[start:], leaf)) for start in range(len(folders) + 1) for leaf in leaves)
+        shorter = (self._tails.get((*_telling(folders), leaf)) for leaf in leaves)
+        return next(filter(None, longer), None) or next(filter(None, shorter), [])
+
+    def _readings(self, parts: Sequence[str], stem: str) -> Iterator[list[Path] | None]:
+        folders, stem = list(map(files.folded, parts)), files.folded(stem)
+        leaves = (stem, bare := MASK_MARK.sub("", stem))
+        yield from (self._whole.get((*folders, leaf)) for leaf in leaves)
+        yield from (self._tails.get((*_telling(folders), leaf)) for leaf in leaves)
+        yield self._unmarked.get((*_telling(folders), bare))
+
+
+def _telling(folders: Sequence[str]) -> list[str]:
+    """Without those named `images`, `masks` or the like."""
+    return [folder for folder in folders if not ANY_FOLDER.fullmatch(folder)]
