@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not full"
 
 # Tests on real data run if SEMSEG_JAX_TEST_DATA names its folder; docs/architecture.md says what it holds.
-test-full: $(VENV)/.dev $(VENV)/.torch
+test-full: $(VENV)/.dev $(VENV)/.onnx $(VENV)/.torch
 	$(BIN)/pytest -n 2 --dist loadfile -rs
 
 lint: $(VENV)/.dev
@@ -32,6 +32,10 @@ $(VENV)/.installed: $(PACKAGE)
 
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VENV)/.onnx: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable ".[onnx]"
 	touch $@
 
 # The release that the stored references and the published benchmark used.

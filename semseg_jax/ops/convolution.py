@@ -4,9 +4,11 @@ On a CPU, XLA's convolution gradients run at a fraction of the rate of its matri
 So there a kernel is treated as a list of taps, each an offset and a matrix, and all taps share one product.
 """
 
+import contextlib
+import contextvars
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +20,23 @@ Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)
 Offsets = tuple[Pair, ...]
 
+_PLAIN = contextvars.ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """For tracing a graph that will run elsewhere, under a runtime with convolutions of its own."""
+    token = _PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
+
 
 def uses_products() -> bool:
     """Which form to trace. The environment variable is there to measure one against the other."""
+    if _PLAIN.get():
+        return False
     forms = {"auto": jax.default_backend() == "cpu", "products": True, "plain": False}
     return choose("SEMSEG_JAX_CONVOLUTION", os.environ.get("SEMSEG_JAX_CONVOLUTION", "auto"), forms)
 

@@ -1,0 +1,45 @@
+"""The kinds of file, by their endings."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from semseg_jax.errors import UserError, require
+from semseg_jax.export import stablehlo_file
+from semseg_jax.export.check import Runner
+from semseg_jax.export.core import Core
+
+EXTRA = ("jax2onnx", "onnx", "onnxruntime")
+INSTALL = 'pip install ".[onnx]"'
+
+
+class Format(NamedTuple):
+    runtime: str
+    takes_any_size: bool
+    serialize: Callable[[Core, Mapping[str, Any]], bytes]
+    load: Callable[[Path], Runner]
+
+
+def format_of(output: Path) -> Format:
+    ending = output.suffix.lower()
+    require(ending in (".onnx", ".stablehlo"), f"--output={output} must end in .onnx or .stablehlo.")
+    return _onnx() if ending == ".onnx" else Format("JAX", False, stablehlo_file.serialize, stablehlo_file.load)
+
+
+def _onnx() -> Format:
+    missing = [name for name in EXTRA if importlib.util.find_spec(name) is None]
+    require(not missing, f"Export to ONNX needs {', '.join(missing)}. In semseg-jax's folder, run: {INSTALL}")
+    try:
+        importlib.import_module("flax.nnx")  # jax2onnx imports without it, and fails obscurely later.
+        from semseg_jax.export import onnx_file
+    except (ImportError, AttributeError) as error:
+        raise UserError(
+            f"jax2onnx cannot run on JAX {jax.__version__} ({error}).\n"
+            f"In semseg-jax's folder, run: {INSTALL}\n"
+            "That installs a JAX on which it can. To keep this one, do so in another virtual environment."
+        ) from error
+    return Format("onnxruntime", True, onnx_file.serialize, onnx_file.load)

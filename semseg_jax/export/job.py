@@ -1,0 +1,116 @@
+"""Writes a file, checks it, and says what it holds."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from semseg_jax import __version__
+from semseg_jax.console import say, warn
+from semseg_jax.data import scenes
+from semseg_jax.data.images import MAX_PIXELS, Size, resize_image
+from semseg_jax.errors import UserError, require
+from semseg_jax.evaluation.model import Model
+from semseg_jax.export import check
+from semseg_jax.export.core import Core
+from semseg_jax.export.formats import Format, format_of
+from semseg_jax.storage import atomic
+
+MAX_BYTES = 2**31 - 1  # of a protocol buffer, and of a flatbuffer
+
+
+def export(model: Model, output: Path, image: np.ndarray | None, size: Size | None) -> None:
+    """Writes `model` for photos of `size`, by default that of `image`, which is the RGB photo to check the file on."""
+    _require_new(output)
+    kind, photo = format_of(output), _photo(image, size)
+    _require_small(model)
+    single_scale = dataclasses.replace(model, precision="float32").with_settings(scales=(1.0,))
+    core = Core(single_scale, (photo.shape[0], photo.shape[1]))
+    say(f"Converting {model.architecture.backbone} with the {model.architecture.head} head.")
+    # By default a GPU or TPU rounds the factors of a float32 product, which is more than the check allows.
+    with jax.default_matmul_precision("highest"), atomic(output) as partial:
+        partial.write_bytes(kind.serialize(core, _metadata(core)))
+        agreement = check.compare(kind.load(partial), core, photo)
+        _require_agreement(agreement, output)
+        _require_new(output)
+    say(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).\n{_contents(core, kind, model.settings.scales)}")
+    say(f"Checked with {kind.runtime} on {'a drawn scene' if image is None else 'a photo'}: {agreement}.")
+    if agreement.classes == 1:
+        warn("that image's mask has only one class, so the check says little. Give a typical photo with --images FILE.")
+
+
+def _require_new(output: Path) -> None:
+    require(not os.path.lexists(output), f"{output} exists already. Remove it, or give another --output.")
+
+
+def _require_small(model: Model) -> None:
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables))
+    require(
+        size < 0.97 * MAX_BYTES,  # The rest is for the graph.
+        f"The weights take {size / 2**30:.2f} GB, and with its graph a file of either format must stay under 2 GB. "
+        "Train with a smaller model.backbone or model.head_width.",
+    )
+
+
+def _require_agreement(agreement: check.Agreement, output: Path) -> None:
+    require(
+        agreement.passes,
+        f"The exported model disagrees with ours, so {output} was not written: {agreement}. "
+        f"It takes at least {check.LEAST_SHARE:.1%} and at most {check.LARGEST_ERROR:.0e}.\n"
+        "If the model is unsure of much of this image, give a typical photo with --images FILE. "
+        "Otherwise try the other format (.onnx or .stablehlo), and report this as a bug.",
+    )
+
+
+def _photo(image: np.ndarray | None, size: Size | None) -> np.ndarray:
+    if size is None:
+        if image is None:
+            raise UserError("The file is made for photos of one size. Give --size HEIGHT,WIDTH, or --images FILE.")
+        return image
+    require(
+        min(size) > 0 and size[0] * size[1] <= MAX_PIXELS,
+        f"--size must be a positive HEIGHT,WIDTH of at most {MAX_PIXELS // 10**6} megapixels, such as 3000,4000.",
+    )
+    return resize_image(scenes.draw(0, "day")[0] if image is None else image, size)
+
+
+def _metadata(core: Core) -> dict[str, Any]:
+    classes = core.model.classes
+    return {
+        "class_names": classes.names,
+        "class_colors": classes.colors,
+        "mask_values": classes.values,
+        "photo_size": core.photo_size,
+        "working_size": core.size,
+        "semseg_jax_version": __version__,
+    }
+
+
+def _contents(core: Core, kind: Format, scales: tuple[float, ...]) -> str:
+    sides = "height, width" if kind.takes_any_size else ", ".join(map(str, core.photo_size))
+    steps = ["resizing", "normalisation", "padding"]
+    steps += ["tiles"] * (core.tile != core.size) + ["the flip"] * core.model.settings.flip
+    lines = [
+        f"In: image, RGB uint8 [{sides}, 3].",
+        f"Out: labels, uint8 [{sides}], and confidence, float32 [{sides}].",
+        f"Inside: {', '.join(steps)}, and the names, colours and mask values of the classes.",
+        _sizes(core, kind),
+    ]
+    if scales != (1.0,):
+        lines.append(f"Not inside: predict.scales={scales}. The file and its check use the scale 1 alone.")
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def _sizes(core: Core, kind: Format) -> str:
+    photo, working = (f"{height} high and {width} wide" for height, width in (core.photo_size, core.size))
+    if not kind.takes_any_size:
+        return f"It takes only photos {photo}. JAX promises to read it for six months, so keep the model folder."
+    unlike = "proportions" if core.model.long_side else "sizes"
+    return (
+        f"It is made for photos {photo}, and sees every photo {working}.\n"
+        f"  Photos of other {unlike} are stretched to that, so their masks differ from predict's. "
+        "For those, export another file with --size HEIGHT,WIDTH."
+    )
