@@ -1,6 +1,9 @@
-"""Compares what a written file computes with what we do."""
+"""Compares what a written file computes with what we do.
 
-import functools
+The close comparison is at the working size, where nothing is resized. On the photo itself it has to be loose: OpenCV
+rounds up to an eighth of the resized pixels to the other level, and that tips a network's near ties.
+"""
+
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,35 +16,33 @@ from semseg_jax.export.core import Core
 # An RGB image, uint8 [H, W, 3] -> labels and confidence, each [H, W].
 Runner = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-# OpenCV resizes uint8 in fixed point, so some pixels are a level off the file's, and near ties fall either way.
-LEAST_SHARE = 0.995
-LARGEST_ERROR = 1e-3
-
 
 class Agreement(NamedTuple):
-    share: float  # of the photo's pixels that have the class which `predict` gives them
-    error: float  # the mean in the confidence
-    classes: int  # in the mask
+    photo_share: float  # of the pixels that have the class which `predict` gives them
+    working_share: float
+    error: float  # the largest in the confidence, at the working size
 
-    @property
-    def passes(self) -> bool:
-        return self.share >= LEAST_SHARE and self.error <= LARGEST_ERROR
+    def reaches(self, limits: "Agreement") -> bool:
+        shares = self.photo_share >= limits.photo_share and self.working_share >= limits.working_share
+        return shares and self.error <= limits.error
 
     def __str__(self) -> str:
         return (
-            f"{self.share:.3%} of the pixels have the class that predict gives them, "
-            f"and the confidence is off by {self.error:.1e} on average"
+            f"predict's class at {self.photo_share:.2%} of the pixels; at the working size at "
+            f"{self.working_share:.2%}, with the confidence within {self.error:.0e}"
         )
 
 
-def compare(run: Runner, core: Core, photo: np.ndarray) -> Agreement:
-    expected, (labels, confidence) = core.model.predict(photo), run(photo)
-    error = np.abs(confidence - _confidence(core, photo)).mean()
-    return Agreement(float(np.mean(labels == expected)), float(error), len(np.unique(expected)))
+LIMITS = Agreement(photo_share=0.95, working_share=0.999, error=2e-3)
 
 
-def _confidence(core: Core, photo: np.ndarray) -> np.ndarray:
-    """By the layers' usual forms, and OpenCV's resizing in float32."""
-    working = resize_image(photo.astype(np.float32), core.size).round()
-    planes = np.asarray(jax.jit(core.probabilities)(core.model.variables, working))
-    return functools.reduce(np.maximum, (resize_image(plane, core.photo_size) for plane in planes))
+def compare(run: Runner, core: Core, photo: np.ndarray, mask: np.ndarray) -> Agreement:
+    """`mask` is what `predict` makes of the photo."""
+    working = resize_image(photo, core.size)
+    labels, confidence = run(working)
+    planes = np.asarray(jax.jit(core.probabilities)(core.model.variables, working.astype(np.float32)))
+    return Agreement(
+        photo_share=float(np.mean(run(photo)[0] == mask)),
+        working_share=float(np.mean(labels == core.model.predict(working))),
+        error=float(np.abs(confidence - planes.max(0)).max()),
+    )

@@ -19,15 +19,23 @@ INSTALL = 'pip install ".[onnx]"'
 
 class Format(NamedTuple):
     runtime: str
-    takes_any_size: bool
     serialize: Callable[[Core, Mapping[str, Any]], bytes]
     load: Callable[[Path], Runner]
+    caution: str = ""
+
+
+STABLEHLO = Format(
+    "JAX",
+    stablehlo_file.serialize,
+    stablehlo_file.load,
+    "Only releases of JAX from the next six months are sure to read this file, so keep the model folder too.",
+)
 
 
 def format_of(output: Path) -> Format:
     ending = output.suffix.lower()
     require(ending in (".onnx", ".stablehlo"), f"--output={output} must end in .onnx or .stablehlo.")
-    return _onnx() if ending == ".onnx" else Format("JAX", False, stablehlo_file.serialize, stablehlo_file.load)
+    return _onnx() if ending == ".onnx" else STABLEHLO
 
 
 def _onnx() -> Format:
@@ -42,4 +50,4 @@ def _onnx() -> Format:
             f"In semseg-jax's folder, run: {INSTALL}\n"
             "That installs a JAX on which it can. To keep this one, do so in another virtual environment."
         ) from error
-    return Format("onnxruntime", True, onnx_file.serialize, onnx_file.load)
+    return Format("onnxruntime", onnx_file.serialize, onnx_file.load)

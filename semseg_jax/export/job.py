@@ -16,7 +16,7 @@ from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.model import Model
 from semseg_jax.export import check
 from semseg_jax.export.core import Core
-from semseg_jax.export.formats import Format, format_of
+from semseg_jax.export.formats import format_of
 from semseg_jax.storage import atomic
 
 MAX_BYTES = 2**31 - 1  # of a protocol buffer, and of a flatbuffer
@@ -33,12 +33,15 @@ def export(model: Model, output: Path, image: np.ndarray | None, size: Size | No
     # By default a GPU or TPU rounds the factors of a float32 product, which is more than the check allows.
     with jax.default_matmul_precision("highest"), atomic(output) as partial:
         partial.write_bytes(kind.serialize(core, _metadata(core)))
-        agreement = check.compare(kind.load(partial), core, photo)
+        mask = single_scale.predict(photo)
+        agreement = check.compare(kind.load(partial), core, photo, mask)
         _require_agreement(agreement, output)
         _require_new(output)
-    say(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).\n{_contents(core, kind, model.settings.scales)}")
+    say(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).\n{_contents(core, model.settings.scales)}")
     say(f"Checked with {kind.runtime} on {'a drawn scene' if image is None else 'a photo'}: {agreement}.")
-    if agreement.classes == 1:
+    if kind.caution:
+        say(kind.caution)
+    if mask.min() == mask.max():
         warn("that image's mask has only one class, so the check says little. Give a typical photo with --images FILE.")
 
 
@@ -57,9 +60,9 @@ def _require_small(model: Model) -> None:
 
 def _require_agreement(agreement: check.Agreement, output: Path) -> None:
     require(
-        agreement.passes,
-        f"The exported model disagrees with ours, so {output} was not written: {agreement}. "
-        f"It takes at least {check.LEAST_SHARE:.1%} and at most {check.LARGEST_ERROR:.0e}.\n"
+        agreement.reaches(check.LIMITS),
+        f"The exported model disagrees with ours, so {output} was not written.\n"
+        f"  Found: {agreement}.\n  Needed: {check.LIMITS}.\n"
         "If the model is unsure of much of this image, give a typical photo with --images FILE. "
         "Otherwise try the other format (.onnx or .stablehlo), and report this as a bug.",
     )
@@ -89,28 +92,18 @@ def _metadata(core: Core) -> dict[str, Any]:
     }
 
 
-def _contents(core: Core, kind: Format, scales: tuple[float, ...]) -> str:
-    sides = "height, width" if kind.takes_any_size else ", ".join(map(str, core.photo_size))
+def _contents(core: Core, scales: tuple[float, ...]) -> str:
+    photo, working = (f"{height} high and {width} wide" for height, width in (core.photo_size, core.size))
     steps = ["resizing", "normalisation", "padding"]
     steps += ["tiles"] * (core.tile != core.size) + ["the flip"] * core.model.settings.flip
     lines = [
-        f"In: image, RGB uint8 [{sides}, 3].",
-        f"Out: labels, uint8 [{sides}], and confidence, float32 [{sides}].",
+        "In: image, RGB uint8 [height, width, 3].",
+        "Out: labels, uint8 [height, width], and confidence, float32 [height, width].",
         f"Inside: {', '.join(steps)}, and the names, colours and mask values of the classes.",
-        _sizes(core, kind),
+        f"It is made for photos {photo}, and works at {working}.",
+        f"Photos of other {'proportions' if core.model.long_side else 'sizes'} are stretched to that, so their masks "
+        "differ from predict's. For those, export another file with --size HEIGHT,WIDTH.",
     ]
     if scales != (1.0,):
         lines.append(f"Not inside: predict.scales={scales}. The file and its check use the scale 1 alone.")
     return "\n".join(f"  {line}" for line in lines)
-
-
-def _sizes(core: Core, kind: Format) -> str:
-    photo, working = (f"{height} high and {width} wide" for height, width in (core.photo_size, core.size))
-    if not kind.takes_any_size:
-        return f"It takes only photos {photo}. JAX promises to read it for six months, so keep the model folder."
-    unlike = "proportions" if core.model.long_side else "sizes"
-    return (
-        f"It is made for photos {photo}, and sees every photo {working}.\n"
-        f"  Photos of other {unlike} are stretched to that, so their masks differ from predict's. "
-        "For those, export another file with --size HEIGHT,WIDTH."
-    )

@@ -23,9 +23,10 @@ def test_stablehlo_gives_the_mask_of_predict(model, tmp_path, capsys):
     image, products = photo((150, 200)), uses_products()
     export(model.with_settings(scales=(1.0, 1.5)), tmp_path / "m.stablehlo", image, None)
     exported = jax.export.deserialize(bytearray((tmp_path / "m.stablehlo").read_bytes()))
-    outputs, expected = exported.call(image[::-1]), model.predict(image[::-1])
+    other = photo((36, 48))[:, ::-1]
+    outputs, expected = exported.call(other), model.predict(other)
     assert len(np.unique(expected)) == 3
-    assert np.mean(outputs["labels"] == expected) > 0.995
+    assert np.mean(outputs["labels"] == expected) > 0.99
     assert json.loads(np.asarray(outputs["metadata"]).tobytes())["class_names"] == list(CLASSES.names)
     assert exported.platforms == ("cpu", "cuda", "tpu")
     assert "stablehlo.convolution" in exported.mlir_module()
