@@ -51,15 +51,14 @@ def names(setting: str) -> tuple[str, ...]:
 def _entries(line: str) -> list[str]:
     if re.fullmatch(r"\(.*\)|\[.*\]", line):  # As other keys' tuples are typed.
         line = line[1:-1].replace("'", '"')
-    line = re.sub(r"(?<=[=|:])\s*[(\[]([\d\s,]+)[)\]]", lambda colour: colour[1].replace(",", " "), line)
+    line = re.sub(r"(?<=[=|:])\s*[(\[]([\d\s,]+)[)\]]", lambda color: " ".join(re.findall(r"\d+", color[1])), line)
     return [field for field in fields(line, "\t;,") if field]
 
 
 def _of_lines(lines: list[str], setting: str) -> list[Listed]:
     """A table has numbers or colours on every line, and perhaps a heading."""
     has_heading = len(fields(lines[0], "\t;,")) > 1 and not re.search(ATOM, lines[0])
-    table = [_of_row(line, setting) for line in lines[has_heading:]]
-    if all(entry.keys for entry in table) and not any("|" in line for line in lines):
+    if table := _table(lines[has_heading:], setting):
         order = "".join(word[0] for word in fields(lines[0].lower(), "\t;,") if word in ("r", "b", "red", "blue"))
         require(not has_heading or order != "br", f"data.classes: put the colours of {setting} in the order r, g, b.")
         return table
@@ -75,13 +74,19 @@ def _of_lines(lines: list[str], setting: str) -> list[Listed]:
 
 
 def _of_entries(entries: list[str], setting: str) -> list[Listed]:
-    numbered = all(re.match(r"\d+[.)]\s*\D", entry) for entry in entries)
-    require(not numbered, f"data.classes: the names in {setting} are numbered. {FORMS}")
-    table = [_of_row(entry, setting) for entry in entries]
-    if all(entry.keys for entry in table) and not any("|" in entry for entry in entries):
+    if table := _table(entries, setting):
         return table
     split = [entry.partition("=") for entry in entries]
     return [Listed(name.strip(), _alternatives(keys, setting) if keys.strip() else ()) for name, _, keys in split]
+
+
+def _table(rows: list[str], setting: str) -> list[Listed]:
+    """Nothing, unless every row has a value or a colour."""
+    numbered = all(re.match(r"\d+[.)]\s*\D", row) for row in rows)
+    require(not numbered, f"data.classes: the names in {setting} are numbered, perhaps not by their values. {FORMS}")
+    could_be = all(re.search(ATOM, row) and "|" not in row for row in rows)
+    table = [_of_row(row, setting) for row in rows if could_be]
+    return table if all(entry.keys for entry in table) else []
 
 
 def _alternatives(text: str, setting: str) -> tuple[Key, ...]:
@@ -94,16 +99,16 @@ def _of_row(line: str, setting: str) -> Listed:
     """Such as `0 sky`, `sky: 0`, `sky,0,0,255`, `0 0 255 sky`, `3;sky;#0000ff` or CVAT's `sky:0,0,255::`."""
     leading = LEADING.match(line)
     assert leading is not None
-    rest, trailing = line[leading.end() :], ""
-    found = TRAILING.search(rest) if len(rest) < 500 else None
-    # In `class 2` the number is part of the name.
-    if found and not re.fullmatch(r" +\(?\d+", found[1]):
-        inside = re.match(r' +\d+(?="|[,;:=\t])', found[1])
-        cut = found.start() + (inside.end() if inside and len(re.findall(ATOM, found[1])) != 3 else 0)
-        rest, trailing = rest[:cut], rest[cut:]
-    name = [field for field in fields(rest.strip('"'), "\t;,") if field] if '"' not in rest else [rest.strip('",; ')]
-    keys = (*_keys(leading[1], setting), *_keys(trailing, setting))
-    return Listed(name[0], keys) if len(name) == 1 else Listed(line, ())
+    start = leading.end() if leading[1] else 0
+    found = TRAILING.search(line, start) if len(line) < 500 else None
+    end = found.start() if found else len(line)
+    # In `class 2` and in `class 2,7`, the first number is part of the name.
+    if found and (own := re.match(r" +\(?\d+\)?(?=$|[\",;:=\t])", found[0])) and len(re.findall(ATOM, found[0])) != 3:
+        end += own.end()
+    name, is_quoted = line[start:end].strip('",; \t'), line[:end].count('"') % 2
+    if not is_quoted and len(fields(name or " ", "\t;,")) > 1:
+        return Listed(line, ())
+    return Listed(name, (*_keys(leading[1], setting), *_keys(line[end:], setting)))
 
 
 def _keys(text: str, setting: str) -> list[Key]:
@@ -111,8 +116,9 @@ def _keys(text: str, setting: str) -> list[Key]:
     colors: list[Key] = [normal(atom) for atom in atoms if is_color(atom)]
     numbers = [int(atom) for atom in atoms if not is_color(atom)]
     value, color = numbers[: len(numbers) % 3], numbers[len(numbers) % 3 :]
+    is_rgba = len(numbers) == 4 and numbers[3] == 255 and text[0] in ",;:=\t "  # or is it a value and a colour?
     require(
-        len(value) < 2 and max(value, default=0) < 1 << 16 and max(color, default=0) < 256,
+        not is_rgba and len(value) < 2 and max(value, default=0) < 1 << 16 and max(color, default=0) < 256,
         f"data.classes: `{text.strip(',;:= ')}` in {setting} is neither a mask value nor a colour. {FORMS}",
     )
     return [*value, *([key_of(tuple(color))] if color else []), *colors]

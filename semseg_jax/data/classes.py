@@ -84,7 +84,8 @@ class Classes:
 
     def ignoring(self, keys: Sequence[Key]) -> "Classes":
         """Without each class that one of `keys` stands for or names. All its keys are then ignored."""
-        gone = {self._indices.get(normal(key)) for key in keys}
+        meant = {*map(normal, keys)}
+        gone = {i for i, own in enumerate(self.all_keys) if meant & {*map(normal, (*own, self.names[i]))}}
         kept = [index for index in range(len(self)) if index not in gone]
         lost = [key for index, own in enumerate(self.all_keys) if index in gone for key in own]
         fields = {name: getattr(self, name) for name in ("names", "colors", "values", "keys")}

@@ -1,7 +1,8 @@
 """The data of one run: its images by role and its classes, checked, and recorded so that the run can resume."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,9 @@ def prepare(
     """
     cache.prune()
     source, history = domains.open(), history or History()
-    roles = assign_roles(source, domains, seed, history)
+    faults = [*source.faults, *(source.target.faults if source.target else ())]
+    with _blaming(faults):
+        roles = assign_roles(source, domains, seed, history)
     require(
         roles["unlabeled"] or not (with_unlabeled and source.target),
         "The target is empty: each of its training images is also a labelled or a scored one. Give it images of "
@@ -83,7 +86,7 @@ def prepare(
     used = in_use(roles["unlabeled"], domains.deployed, seed) if with_unlabeled else {}
     sides = {role: (domains.data if role in ("labeled", "synthetic") else domains.deployed).long_side for role in roles}
     summaries, findings = inspect(roles, sides, () if quick else used.keys(), is_own)
-    findings.faults[:0] = [*source.faults, *(source.target.faults if source.target else ())]
+    findings.faults[:0] = faults
     findings.notes += of_duplicates(list(source.everything().values())) if is_own else []
     roles = {
         role: {k: e for k, e in own.items() if k not in findings.left_out and (role == "unlabeled" or k in summaries)}
@@ -91,11 +94,8 @@ def prepare(
     }
     unused = len(roles["unlabeled"].keys() - used.keys())
     roles["unlabeled"] = {key: example for key, example in roles["unlabeled"].items() if key in used}
-    try:
+    with _blaming(findings.faults):
         dataset = _with_classes(source, domains, roles, summaries, findings)
-    except UserError:
-        refuse(findings.faults)  # They may be the cause.
-        raise
     marks = {role: set(map(mark, roles[role].values())) if is_own else set() for role in ("labeled", *SCORED)}
     if seen := len(history.trained_on.intersection(marks["val"] | marks[dataset.final_split])):
         findings.notes.append(
@@ -105,6 +105,16 @@ def prepare(
     return dataclasses.replace(
         dataset, unused=unused, trained_on=tuple(sorted(history.trained_on | marks["labeled"] - {""}))
     )
+
+
+@contextlib.contextmanager
+def _blaming(faults: list[str]) -> Iterator[None]:
+    """If too little is left to go on with, the files that were left out are the likelier cause."""
+    try:
+        yield
+    except UserError:
+        refuse(faults)
+        raise
 
 
 def _with_classes(

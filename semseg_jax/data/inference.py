@@ -1,4 +1,4 @@
-"""Reading the classes off a user's own masks, and giving them the user's names. docs/data.md states the rules."""
+"""Reading the classes off a user's own masks, and giving them the user's names. docs/folders.md states the rules."""
 
 import collections
 import itertools
@@ -46,7 +46,7 @@ def infer_classes(summaries: Sequence[MaskSummary], listed: Sequence[Listed], ig
             example = ",".join(f"{e.name}={found.keys[0]}" for e, found in zip(listed, reading.classes, strict=False))
             warn(f"colours have no order of their own. Check this, or put it right in data.classes: {example}")
     classes = _classes(reading, [entry.name for entry in listed] or [default_name(f.keys[0]) for f in reading.classes])
-    return classes.ignoring([key for key in ignore if isinstance(key, str)])
+    return classes.ignoring([key for key in ignore if key in map(normal, classes.names)])
 
 
 def default_name(key: Key) -> str:

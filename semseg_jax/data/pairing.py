@@ -1,4 +1,4 @@
-"""Which mask belongs to which image. docs/data.md states the rules."""
+"""Which mask belongs to which image. docs/folders.md states the rules."""
 
 import collections
 import re

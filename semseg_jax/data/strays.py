@@ -1,4 +1,4 @@
-"""Which values of grey-level and colour masks are meant, and which are strays. docs/data.md states the rule."""
+"""Which values of grey-level and colour masks are meant, and which are strays. docs/folders.md states the rule."""
 
 import itertools
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ import numpy as np
 
 from semseg_jax.data.images import Size, working_size
 from semseg_jax.evaluation.model import Model
-from semseg_jax.evaluation.predictor import _fade, padded_size, tile_starts
+from semseg_jax.evaluation.predictor import fade_of, padded_size, tile_starts
 from semseg_jax.models.segmenter import Segmenter
 from semseg_jax.ops.convolution import plain_convolutions
 from semseg_jax.state import Variables
@@ -65,7 +65,7 @@ def _blended(parts: jax.Array, starts: list[int], axis: int) -> jax.Array:
     """The weighted mean of parts[i], each laid at starts[i] along its own `axis`."""
     side, dimensions = parts.shape[axis + 1], parts.ndim - 1
     margins = [(start, starts[-1] - start) for start in starts]
-    fade = _fade(side)
+    fade = fade_of(side)
     total = np.sum([np.pad(fade, margin) for margin in margins], axis=0)
 
     def laid(index: int) -> jax.Array:

@@ -38,7 +38,7 @@ def _of_training(lines: Lines) -> Iterator[str]:
     for stage in dict.fromkeys(line["stage"] for line in lines):
         own = [line for line in lines if line["stage"] == stage]
         late = own[-max(len(own) // 4, 1) :]
-        for name in own[-1]:
+        for name in sorted(own[-1].keys() - {"stage"}):
             mean = np.mean([line[name] for line in late if name in line])
             if (name == "loss_d" or name.startswith("loss_d_")) and mean < WON:
                 yield (

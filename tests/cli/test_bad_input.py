@@ -45,14 +45,17 @@ def test_a_mask_of_another_size(cli, tmp_path):
     assert refused(cli, tmp_path, "3.png is 64x40", "64x43", "Save the mask at the image's size")
 
 
-def test_a_damaged_unlabelled_image_stops_only_the_methods_that_read_it(cli, tmp_path):
-    data = make_folder(tmp_path)
-    (tmp_path / "images/7.png").write_bytes(b"")
-    assert refused(cli, tmp_path, "7.png", "cannot be read")
-    assert (
-        cli(*tiny("folder", **data, data__long_side=0, method__name="supervised"), "--workdir", tmp_path / "run")[0]
-        == 0
-    )
+def test_a_damaged_image_is_skipped_if_it_is_unlabelled_and_refused_if_it_has_a_mask(cli, tmp_path):
+    command = [*tiny("folder", **make_folder(tmp_path), data__long_side=0), "--workdir", tmp_path / "run"]
+    whole = (tmp_path / "images/2.png").read_bytes()
+    for name in ("2.png", "7.png"):
+        (tmp_path / "images" / name).write_bytes(whole[:-200])
+    assert refused(cli, tmp_path, "2.png", "cannot be read")
+    (tmp_path / "images/2.png").write_bytes(whole)
+    status, printed = cli(*command)
+    assert (status, "7.png cannot be read" in printed, len(metrics(tmp_path / "run"))) == (1, True, 6)
+    (tmp_path / "images/7.png").unlink()
+    assert "already finished" in cli(*command)[1]
 
 
 def test_weights_that_cannot_be_had_and_then_the_corrected_command(cli, tmp_path):

@@ -1,9 +1,11 @@
 """The commands from end to end, on one small run."""
 
 import dataclasses
+import html.parser
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,31 +14,32 @@ import semseg_jax
 from semseg_jax.cli import main
 from semseg_jax.data.classes import Classes
 from semseg_jax.errors import UserError
+from semseg_jax.evaluation.predictor import extend
+from semseg_jax.storage import read_json
 from tests.fixtures import contents, make_folder, metrics, results, save, scene, tiny
 
 VALUES = np.array([0, 128, 255])
+OTHER = "<blink>&other"
+
+
+def command(root, **overrides):
+    own = {"data__images": root / "images", "data__masks": root / "masks", "data__long_side": 0}
+    own |= {"data__classes": f"{OTHER},[red]$\\sky$,road", "train__steps": 60, "optimizer__learning_rate": 5e-3}
+    return tiny("folder", **own | overrides)
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
-    data = make_folder(root, labeled=10, values=VALUES)
-    command = tiny(
-        "folder",
-        **data,
-        data__long_side=0,
-        data__classes="other,[red]$\\sky$,road",
-        train__steps=60,
-        optimizer__learning_rate=5e-3,
-    )
-    assert main([*command, f"--workdir={root / 'run'}"]) == 0
+    make_folder(root, labeled=10, values=VALUES)
+    assert main([*command(root), f"--workdir={root / 'run'}"]) == 0
     return root
 
 
 def test_the_work_directory(trained):
     run, final = trained / "run", results(trained / "run")
     assert (final["split"], final["images"], list(final["stages"])) == ("val", 2, ["main"])
-    assert list(final["per_class_iou"]) == ["other", "[red]$\\sky$", "road"]
+    assert list(final["per_class_iou"]) == [OTHER, "[red]$\\sky$", "road"]
     assert final["miou"] == metrics(run)[-1]["val_miou"] > 50
     assert [(line["stage"], line["step"]) for line in metrics(run)] == [("main", step) for step in range(1, 61)]
     assert all(line["step_seconds"] > 0 for line in metrics(run))
@@ -134,6 +137,100 @@ def test_load(trained, tmp_path):
         semseg_jax.load(tmp_path)
 
 
-def test_check(cli, tmp_path):
-    status, printed = cli("check", *tiny("folder", **make_folder(tmp_path)))
+def test_predict_goes_on_where_it_stopped_and_adds_confidence(cli, trained, tmp_path):
+    command = ["predict", "--workdir", trained / "run", "--images", trained / "images", "--output", tmp_path]
+    assert "Wrote 13" in cli(*command)[1]
+    whole = contents(tmp_path)
+    (tmp_path / "masks/3.png").unlink(), (tmp_path / "overlays/4.jpg").unlink()
+    status, printed = cli(*command)
+    assert (status, "Wrote 2 " in printed, "beside 11" in printed, contents(tmp_path)) == (0, True, True, whole)
+    assert cli(*command, "--confidence")[0] == 0
+    predictor = semseg_jax.load(trained / "run").predictor
+    logits = predictor.segmenter.logits(predictor.variables, extend(scene(3)[0], (64, 64))[None])[0, :43]
+    expected = 255 * jax.nn.softmax(logits).max(-1)
+    assert np.abs(np.asarray(Image.open(tmp_path / "confidence/3.png")) - expected).mean() < 1
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+def test_the_report_is_self_contained_and_names_stay_text(trained):
+    page, images = Page(trained / "run/report.html"), read_json(trained / "run/image_scores.json")["per_image"]
+    sources = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
+    assert [source[:11] for source in sources] == ["data:image/"] * 9  # four panels of two images, and the curves
+    assert not {"script", "blink"} & {tag for tag, _ in page.tags}
+    assert {OTHER, "[red]$\\sky$", f"{results(trained / 'run')['miou']:.1f} mIoU"} <= set(page.text)
+    worst, best = sorted(images, key=lambda image: image["miou"])
+    headings = [page.text[i - 1] for i, text in enumerate(page.text) if text.startswith(": ") and "mIoU" in text]
+    assert headings == [worst["name"], best["name"]]
+
+
+def test_a_baseline_has_the_same_images_and_is_compared(cli, trained, tmp_path):
+    run = shutil.copytree(trained / "run", tmp_path / "run")
+    status, printed = cli(*command(trained), "--workdir", run, "--baseline")
+    gain = f"{results(run)['miou'] - results(run / 'baseline')['miou']:+.1f} mIoU"
+    assert (status, gain in printed, gain in (run / "report.html").read_text()) == (0, True, True)
+    own, baseline = (read_json(folder / "run.json")["files"] for folder in (run, run / "baseline"))
+    assert (baseline, len(metrics(run / "baseline"))) == (own | {"unlabeled": {}}, 60)
+    status, printed = cli("compare", run / "baseline", run)
+    assert (status, gain in printed, "cannot tell" in printed) == (0, True, True)
+    assert cli("compare", run, tmp_path)[0] == cli(*command(trained, method__name="supervised"), "--baseline")[0] == 2
+
+
+def test_suggestions_are_unlabelled_images_with_drafts(cli, trained, tmp_path):
+    command = ["suggest", "--workdir", trained / "run", "--count", 2, "--output", tmp_path / "next"]
+    assert cli(*command)[0] == 0
+    chosen = read_json(tmp_path / "next/suggestions.json")
+    assert len({one["name"] for one in chosen} & {"10", "11", "12"}) == 2
+    assert chosen[0]["uncertainty"] >= chosen[1]["uncertainty"] > 0
+    for name in (f"{one['name']}.png" for one in chosen):
+        assert (tmp_path / "next/images" / name).read_bytes() == (trained / "images" / name).read_bytes()
+        expected = VALUES[semseg_jax.load(trained / "run").predict(scene(int(name[:2]))[0])]
+        np.testing.assert_array_equal(Image.open(tmp_path / "next/masks" / name), expected)
+    assert "corrected drafts" in cli(*command)[1]
+
+
+def test_a_new_run_starts_from_the_model_and_is_not_scored_on_what_that_learned(cli, trained, tmp_path):
+    data = make_folder(tmp_path, labeled=13, unlabeled=0, values=VALUES)
+    for name in range(13):  # Under other names, a fresh split would hold out other images.
+        for kind in ("images", "masks"):
+            (tmp_path / kind / f"{name}.png").rename(tmp_path / kind / f"n{name}.png")
+    again = {"model__weights": trained / "run", "train__steps": 1, "optimizer__learning_rate": 1e-9}
+    again |= {"data__classes": f"{OTHER}=0,new=64,sky=128,road=255", "method__name": "supervised"}
+    status, printed = cli(*command(tmp_path, **data, **again), "--workdir", tmp_path / "run")
+    assert (status, "new: new, sky." in printed) == (0, True)
+    assert results(tmp_path / "run")["per_class_iou"]["road"] > 50
+    learned = {f"train/n{key[6:]}" for key in read_json(trained / "run/run.json")["files"]["labeled"]}
+    assert learned.isdisjoint(read_json(tmp_path / "run/run.json")["files"]["val"])
+    assert '--config.model.head="deeplabv2"' in cli("check", *command(tmp_path, **again, model__head="dpt"))[1]
+
+
+def test_export_finds_a_photo_of_the_run(cli, trained, tmp_path):
+    status, printed = cli("export", "--workdir", trained / "run", "--output", tmp_path / "model.stablehlo")
+    assert (status, "on a photo" in printed, (tmp_path / "model.stablehlo").exists()) == (0, True, True)
+
+
+def test_check_names_every_fault_at_once_and_draws_the_masks(cli, tmp_path):
+    check = ["check", *tiny("folder", **make_folder(tmp_path)), "--workdir", tmp_path / "run"]
+    status, printed = cli(*check)
     assert (status, "4 labeled, 3 unlabeled, 1 val" in printed) == (0, True)
+    assert np.asarray(Image.open(tmp_path / "run/contact_sheet.png"))[60:200, 8:264].std() > 20
+    (
+        (tmp_path / "images/7.png").write_text("no photo"),
+        shutil.copy(tmp_path / "images/6.png", tmp_path / "images/x.png"),
+    )
+    status, printed = cli(*check)
+    assert (status, "7.png cannot be read" in printed, "(6, x)" in printed) == (1, True, True)
+    (tmp_path / "masks/1.png").write_text("no mask"), save(tmp_path / "masks/lost.png", scene(0)[1])
+    status, printed = cli(*check)
+    assert (status, [w for w in ("1.png cannot", "lost.png", "7.png", "class_2") if w not in printed]) == (2, [])

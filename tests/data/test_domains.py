@@ -10,6 +10,7 @@ from PIL import Image
 from semseg_jax.cli.configs import load_config
 from semseg_jax.data.dataset import prepare
 from semseg_jax.data.domains import Domains
+from semseg_jax.data.held_out import History
 from semseg_jax.data.roles import assign_roles
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import open_source
@@ -157,7 +158,7 @@ def test_the_unlisted_splits_of_a_shared_data_set_are_not_the_targets(tmp_path):
 
 def test_no_target_scene_has_the_layout_of_a_labelled_one():
     domains = Domains.of(load_config("scenes_adaptation", [])[0])
-    roles = assign_roles(domains.open(), domains, 0, with_unlabeled=True)
+    roles = assign_roles(domains.open(), domains, 0, History())
     assert sorted(e.seed for role in ("labeled", "unlabeled") for e in roles[role].values()) == list(range(512))
 
 

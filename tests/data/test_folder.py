@@ -1,72 +1,19 @@
-import contextlib
+"""Which of a folder's images are trained on, scored or left out."""
+
 import shutil
 
-import numpy as np
+import cv2
 import pytest
+from PIL import Image
 
-from semseg_jax.data.dataset import prepare
-from semseg_jax.data.domains import Domains
-from semseg_jax.data.examples import FileExample
-from semseg_jax.data.inference import check_values
-from semseg_jax.data.settings import DataSettings
-from semseg_jax.data.survey import summarize
+from semseg_jax.data import scenes
 from semseg_jax.errors import UserError
-from tests.fixtures import VOC_PALETTE, make_folder, save, scene
-
-
-def load(root, seed=0, **settings):
-    folders = {"images": root / "images", "masks": root / "masks"} | settings
-    folders = {key: str(value) if hasattr(value, "exists") else value for key, value in folders.items()}
-    return prepare(Domains(DataSettings("folder", **folders)), seed, with_unlabeled=True)
+from tests.data.encoded import labelling, load
+from tests.fixtures import make_folder, save, scene
 
 
 def names(dataset, role):
     return {example.name for example in dataset[role]}
-
-
-@pytest.mark.parametrize(
-    ("values", "settings", "classes", "labels"),
-    [
-        ((0, 1, 2), {}, (0, 1, 2), (0, 1, 2)),
-        ((0, 1, 255), {}, (0, 1), (0, 1, 255)),
-        ((0, 255, 0), {}, (0, 255), (0, 1, 0)),
-        ((0, 255, 0), {"classes": "ground,sky"}, (0, 255), (0, 1, 0)),
-        ((0, 128, 255), {}, (0, 128, 255), (0, 1, 2)),
-        ((0, 128, 255), {"ignore": (255,)}, (0, 128), (0, 1, 255)),
-        ((0, 3, 7), {}, (0, 3, 7), (0, 1, 2)),
-        ((0, 3, 7), {"ignore": (7,), "classes": "a,b,c,d"}, (0, 1, 2, 3), (0, 3, 255)),
-        ((0, 1, 2), {"ignore": (0,), "classes": "a,b"}, (1, 2), (255, 0, 1)),
-        ((0, 1000, 65535), {}, (0, 1000, 65535), (0, 1, 2)),
-    ],
-)
-def test_classes_are_read_off_the_masks(tmp_path, values, settings, classes, labels):
-    make_folder(tmp_path, values=values)
-    found = load(tmp_path, **settings).classes
-    assert found.values == classes
-    assert tuple(found.encode(np.array(values), "mask")) == labels
-    written = np.asarray(found.to_image(np.arange(len(classes), dtype=np.uint8)[None]))
-    assert tuple(written[0]) == classes
-
-
-def test_palette_masks_keep_their_colours(tmp_path):
-    make_folder(tmp_path, values=(0, 20, 255), palette=VOC_PALETTE)
-    classes = load(tmp_path).classes
-    assert (classes.values, classes.colors, classes.ignore) == ((0, 20), ((0, 0, 0), (0, 64, 128)), (255,))
-
-
-@pytest.mark.parametrize(
-    ("mask", "palette", "message"),
-    [
-        (np.arange(43 * 64).reshape(43, 64) % 200, None, "soft edges"),
-        (255 * (scene(0)[1] == 1), None, "255 looks like a class"),
-        (scene(0)[1], VOC_PALETTE[3:], "one palette"),
-    ],
-)
-def test_ambiguous_masks_are_refused(tmp_path, mask, palette, message):
-    make_folder(tmp_path, palette=VOC_PALETTE)
-    save(tmp_path / "masks/0.png", mask.astype(np.uint8), palette)
-    with pytest.raises(UserError, match=message):
-        load(tmp_path)
 
 
 def test_roles_do_not_overlap_and_validation_does_not_follow_the_seed(tmp_path):
@@ -80,6 +27,17 @@ def test_roles_do_not_overlap_and_validation_does_not_follow_the_seed(tmp_path):
     assert len(load(tmp_path, labeled_fraction=0.001)["labeled"]) == 1
 
 
+def test_the_split_stays_put_when_masks_are_added_and_grows_only_by_new_ones(tmp_path):
+    splits = []
+    for labeled in (10, 14, 20, 60):
+        make_folder(tmp_path, labeled, unlabeled=2)
+        splits.append(load(tmp_path))
+    first, second, third, outgrown = (names(dataset, "val") for dataset in splits)
+    assert first == second == third < outgrown
+    assert len(outgrown) == 12
+    assert outgrown.isdisjoint(names(splits[2], "labeled"))
+
+
 def test_a_list_wins_over_the_fraction(tmp_path):
     make_folder(tmp_path)
     make_folder(tmp_path / "val", labeled=9, unlabeled=0)
@@ -91,13 +49,42 @@ def test_a_list_wins_over_the_fraction(tmp_path):
     assert (names(dataset, "labeled"), names(dataset, "val")) == ({"1", "3"}, {"8"})
 
 
-def test_copies_of_validation_images_are_not_trained_on(tmp_path):
+def test_listed_images_are_not_held_out(tmp_path):
+    make_folder(tmp_path)
+    for spare in "01234":
+        (tmp_path / "list.txt").write_text("\n".join(set("01234") - {spare}))
+        assert names(load(tmp_path, labeled_list=tmp_path / "list.txt"), "val") == {spare}
+
+
+def test_copies_of_validation_images_are_reported_and_not_trained_on(tmp_path):
     make_folder(tmp_path)
     shutil.copytree(tmp_path / "images", tmp_path / "everything")
     dataset = load(tmp_path, unlabeled=tmp_path / "everything")
     trained_on = {example.image().tobytes() for example in dataset["labeled"] + dataset["unlabeled"]}
     assert len(trained_on) == 7
     assert dataset["val"][0].image().tobytes() not in trained_on
+    assert "8 images are there more than once" in dataset.findings.notes[0]
+
+
+def test_a_validation_image_that_was_saved_again_is_not_trained_on(tmp_path):
+    for seed in range(5):
+        save(tmp_path / f"images/{seed}.png", cv2.resize(scenes.draw(seed, "day").image, (640, 430)))
+        save(tmp_path / f"masks/{seed}.png", labelling(seed).repeat(10, 0).repeat(10, 1))
+    (name,) = names(load(tmp_path), "val")
+    photo = Image.open(tmp_path / f"images/{name}.png")
+    photo.resize((320, 215)).save(tmp_path / "images/small.jpg", quality=70)
+    for copy, mask in (("labelled", labelling(int(name))), ("with a defect", labelling(0, 2))):
+        photo.save(tmp_path / f"images/{copy}.jpg", quality=90 + len(copy) % 2)
+        save(tmp_path / f"masks/{copy}.png", mask.repeat(10, 0).repeat(10, 1))
+    dataset = load(tmp_path)
+    assert (names(dataset, "val"), names(dataset, "unlabeled")) == ({name}, set())
+    assert names(dataset, "labeled") == {*"01234", "with a defect"} - {name}
+
+
+def test_only_so_many_unlabelled_images_are_used(tmp_path):
+    make_folder(tmp_path, unlabeled=9)
+    dataset = load(tmp_path, max_unlabeled=4)
+    assert (len(dataset["unlabeled"]), dataset.unused) == (4, 5)
 
 
 def test_masks_inside_the_image_folder_are_not_images(tmp_path):
@@ -106,51 +93,23 @@ def test_masks_inside_the_image_folder_are_not_images(tmp_path):
     assert names(dataset, "unlabeled") == {"5", "6", "7"}
 
 
-def test_a_mask_without_an_image_is_refused(tmp_path):
-    make_folder(tmp_path)
-    (tmp_path / "masks/2.png").rename(tmp_path / "masks/two.png")
-    with pytest.raises(UserError, match=r"no image for .*two\.png"):
-        load(tmp_path)
-
-
-@pytest.mark.parametrize(("values", "stray"), [((0, 255, 0), 1), ((0, 255, 0), 254), ((0, 255, 128), 130)])
-def test_a_stray_pixel_never_turns_a_white_class_into_ignored_pixels(tmp_path, values, stray):
-    make_folder(tmp_path, values=values)
-    mask = np.array(values, np.uint8)[scene(3)[1]]
-    mask[0, 0] = stray
-    save(tmp_path / "masks/3.png", mask)
-    with pytest.raises(UserError, match=r"255 looks like a class.*3\.png has"):
-        load(tmp_path)
-
-
 def test_too_few_names_for_the_levels(tmp_path):
     make_folder(tmp_path, values=(0, 255, 0))
     with pytest.raises(UserError, match="the background too"):
         load(tmp_path, classes="cell")
 
 
-def test_listed_images_are_not_held_out(tmp_path):
-    make_folder(tmp_path)
-    for spare in "01234":
-        (tmp_path / "list.txt").write_text("\n".join(set("01234") - {spare}))
-        assert names(load(tmp_path, labeled_list=tmp_path / "list.txt"), "val") == {spare}
-
-
 def test_our_own_output_is_not_taken_for_photos(tmp_path):
     make_folder(tmp_path)
-    for picture, record in (("out/masks/0.png", "out/prediction.json"), ("run/pictures/0.png", "run/run.json")):
-        save(tmp_path / "images" / picture, scene(0)[1])
+    ours = {"out/masks": "out/prediction.json", "run/pictures": "run/run.json", "next/images": "next/suggestions.json"}
+    for folder, record in ours.items():
+        save(tmp_path / "images" / folder / "0.png", scene(9)[0])
         (tmp_path / "images" / record).write_text("{}")
+    save(tmp_path / "images/run/contact_sheet.png", scene(9)[0])
     assert names(load(tmp_path), "unlabeled") == {"5", "6", "7"}
 
 
-def test_a_renumbered_palette_does_not_pass_for_the_models(tmp_path):
-    make_folder(tmp_path, palette=VOC_PALETTE)
-    classes, labels = load(tmp_path).classes, scene(0)[1]
-    for name, values, palette in (
-        ("same", labels, VOC_PALETTE),
-        ("other", 2 - labels, np.reshape(VOC_PALETTE, (-1, 3))[2::-1].ravel().tolist()),
-    ):
-        path = save(tmp_path / f"{name}.png", values, palette)
-        with pytest.raises(UserError, match="renumbered") if name == "other" else contextlib.nullcontext():
-            check_values([summarize(FileExample(name, path, path))], classes, "masks")
+def test_a_folder_of_volumes_is_refused(tmp_path):
+    (tmp_path / "images").mkdir(), (tmp_path / "images/brain.nii.gz").touch()
+    with pytest.raises(UserError, match=r"brain\.nii\.gz is a volume"):
+        load(tmp_path)

@@ -57,39 +57,3 @@ def test_names(tmp_path, line, name):
 def test_mistakes(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         select(tmp_path, content)
-
-
-@pytest.mark.parametrize(
-    "content",
-    ["sky\ntraffic light\nStraße\n", "\ufeffsky\r\n traffic light \r\n\r\nStraße,,", "sky; traffic light;Straße"],
-)
-def test_class_files(tmp_path, content):
-    (tmp_path / "classes.txt").write_bytes(content.encode())
-    assert lists.class_names(str(tmp_path / "classes.txt")) == ("sky", "traffic light", "Straße")
-
-
-def test_class_names_in_the_setting():
-    assert lists.class_names('sky, "wall, brick",road') == ("sky", "wall, brick", "road")
-
-
-def test_class_names_typed_as_a_tuple_or_saved_by_labelme(tmp_path):
-    (tmp_path / "labels.txt").write_text("__ignore__\nsky\nroad\n")
-    for setting in ("('sky', 'road')", "[sky,road]", str(tmp_path / "labels.txt")):
-        assert lists.class_names(setting) == ("sky", "road")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("0,sky\n1,road\n", "columns"),
-        ("a,b,a", "more than once"),
-        ("Name\nsky\nroad", "heading"),
-        ("1 sky\n0 road", "numbered"),
-        ("sky: 1\nroad: 0", "numbered"),
-        ('{"sky": 1, "road": 0}', "JSON"),
-    ],
-)
-def test_class_mistakes(tmp_path, content, message):
-    (tmp_path / "classes.txt").write_text(content)
-    with pytest.raises(UserError, match=message):
-        lists.class_names(str(tmp_path / "classes.txt"))

@@ -14,6 +14,7 @@ from PIL import Image
 from semseg_jax.data import downloads, lists
 from semseg_jax.data.dataset import prepare
 from semseg_jax.data.domains import Domains
+from semseg_jax.data.masks import Mask
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.sources import cityscapes, open_source, voc
 from semseg_jax.errors import UserError
@@ -155,7 +156,7 @@ def test_tfds(tfds_root):
 def test_cityscapes_mapping_against_the_official_train_ids(real_data):
     stem = real_data / "samples/cityscapes/gtFine/val/frankfurt/frankfurt_000000_000294_gtFine"
     raw, official = (np.asarray(Image.open(f"{stem}_{kind}.png")) for kind in ("labelIds", "labelTrainIds"))
-    ours = cityscapes.CLASSES.encode(raw, "mask")
+    ours = cityscapes.CLASSES.encode(Mask(raw), "mask")
     # The two files were shrunk separately, so a few pixels on the borders between classes differ.
     for value in np.unique(raw):
         assert np.mean(ours[raw == value] == official[raw == value]) > 0.95, value

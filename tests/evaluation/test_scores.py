@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.metrics import accuracy_score, jaccard_score
 
+from semseg_jax.data.masks import read_mask
 from semseg_jax.data.sources import camvid, voc
 from semseg_jax.data.sources.synthia import CLASSES
 from semseg_jax.evaluation.scores import confusion, summarize
@@ -37,7 +37,7 @@ def test_many_classes_do_not_wrap_around():
 )
 def test_real_masks(real_data, folder, classes):
     paths = sorted((real_data / folder).glob("*.png"))[:20]
-    truths = [classes.encode(np.asarray(Image.open(path)), path) for path in paths]
+    truths = [classes.encode(read_mask(path), path) for path in paths]
     assert_equals_scikit_learn(truths, [np.roll(t, (9, 17), (0, 1)) % 255 for t in truths], len(classes))
 
 

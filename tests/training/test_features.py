@@ -124,11 +124,12 @@ def test_custom_learns_cells_from_hub_weights(cli, real_data, tmp_path, sized_fo
     short = {
         "model__backbone": "dinov2_small",
         "train__steps": 60,
+        "train__feature_views": 24,
         "train__evaluations": 1,
         "train__sized_for": sized_for,
     }
     status, printed = cli("--config=custom", *flags(**cells, **short), "--workdir", tmp_path)
-    assert (status, "90 unlabelled images are not used" in printed, "Encoding" in printed) == (0, True, True)
+    assert (status, "90 unlabeled" in printed, "Encoding" in printed) == (0, True, True)
     assert results(tmp_path)["miou"] > 75
 
 
