@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from semseg_jax.console import say, warn
 from semseg_jax.errors import UserError, require
@@ -17,7 +15,8 @@ from semseg_jax.storage import cache_folder
 
 
 def announce() -> None:
-    say(f"Device: {jax.device_count()} x {jax.devices()[0].device_kind} (JAX {jax.__version__})")
+    spread = f", in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    say(f"Device: {jax.device_count()} x {jax.devices()[0].device_kind}{spread} (JAX {jax.__version__})")
     if jax.default_backend() == "cpu" and os.environ.get("JAX_PLATFORMS") != "cpu" and _has_nvidia_gpu():
         warn('this machine has a GPU, but JAX fell back to the CPU. To use it: pip install -U "jax[cuda13]"')
 
@@ -43,27 +42,22 @@ def inference_precision(trained_in: str) -> str:
     return fastest_precision() if trained_in == "bfloat16" else "float32"
 
 
-def shardings() -> tuple[NamedSharding, NamedSharding]:
-    """For arrays that every device holds whole, and for batches."""
-    mesh = Mesh(np.array(jax.devices()), ("batch",))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+def check_batch_size(size: int, share: float = 1.0, parts: int = 1) -> int:
+    """The batch of a stage that takes this `share` of `train.batch_size`. The devices must divide both, in `parts`."""
 
-
-def check_batch_size(size: int, share: float = 1.0) -> int:
-    """The batch of a stage that takes this `share` of `train.batch_size`. The devices must divide both."""
-
-    def part(size: int) -> int:
+    def own(size: int) -> int:
         return max(round(share * size), 1)
 
-    count = jax.device_count()
-    fitting = [other for other in range(count, size + 64 * count, count) if part(other) % count == 0]
+    count = jax.device_count() * parts
+    fitting = [other for other in range(count, size + 64 * count, count) if own(other) % count == 0]
     near = [other for other in fitting if other < size][-1:] + [other for other in fitting if other > size][:1]
     require(
         size in fitting,
-        f"train.batch_size={size}{f', of which a stage takes {part(size)},' if share != 1 else ''} cannot be split "
-        f"over {count} devices. Set it to {' or '.join(map(str, near)) or 'a larger multiple'}.",
+        f"train.batch_size={size}{f', of which a stage takes {own(size)},' if share != 1 else ''} cannot be split "
+        f"over {jax.device_count()} devices{f' and {parts} parts (train.accumulation)' if parts > 1 else ''}. "
+        f"Set it to {' or '.join(map(str, near)) or 'a larger multiple'}.",
     )
-    return part(size)
+    return own(size)
 
 
 def compiler_options() -> dict[str, Any]:
@@ -81,8 +75,9 @@ def explaining_memory() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UserError(
-            "The device ran out of memory. Lower train.batch_size, data.crop_size or predict.tile, or take a smaller "
-            "model.backbone. If training had begun, give another --workdir too."
+            "The device ran out of memory. Set train.rematerialize=true or, on several devices, train.shard=true: the "
+            "run then goes on unchanged. Otherwise raise train.accumulation, or lower train.batch_size, data.crop_size "
+            "or predict.tile; if training had begun, in another --workdir."
         ) from error
 
 

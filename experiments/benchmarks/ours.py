@@ -19,6 +19,7 @@ from semseg_jax.models.vae import Vae
 from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.ops.optimizers import Optimizer
 from semseg_jax.state import IGNORE, Tree, Variables
+from semseg_jax.training import placement
 from semseg_jax.training.loop import jit_update
 from semseg_jax.training.method import Method
 
@@ -80,10 +81,9 @@ def _random_fields(job: Job, size: tuple[int, int]) -> Tree:
 
 def _stepper(method: Method, job: Job, batch: Tree = None, start: Variables | None = None) -> Step:
     batch = batch or {stream: _random_fields(job, (job.size, job.size)) for stream in method.streams}
-    replicated, sharded = devices.shardings()
-    key, update = jax.random.key(0), jit_update(method)
-    state = jax.device_put(method.init(key, start or method.segmenter.initial_variables(key)), replicated)
-    batch = jax.device_put(batch, sharded)
+    key = jax.random.key(0)
+    state = placement.placed_state(method.init(key, start or method.segmenter.initial_variables(key)), split=False)
+    batch, update = placement.placed_batch(batch), jit_update(method, state)
     jax.block_until_ready((state, batch))
 
     def step() -> None:

@@ -35,7 +35,11 @@ def program() -> None:
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | HUGE_PAGES)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for class names that the output's encoding lacks
-    sys.exit(main())
+    status = main()
+    if status > 1 and any(argument.startswith(("--distributed", "--coordinator")) for argument in sys.argv):
+        sys.stdout.flush()
+        os._exit(status)  # At a normal exit JAX would wait for the other processes, which are waiting for this one.
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,6 +77,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
 def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} is a URL. Mount the bucket, as gcsfuse does, and give that folder")
     return Path(text).expanduser()
 
 
@@ -91,6 +97,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--config", required=True, help="a config file, or a shipped config's name")
         command.add_argument("--workdir", type=_path, help="by default under runs/, named after config and overrides")
     train.add_argument("--baseline", action="store_true", help="also train without the unlabelled images, and compare")
+    train.add_argument("--distributed", action="store_true", help="join the other processes of a Slurm job or TPU pod")
+    train.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: process 0's address, the same for all")
+    train.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+    train.add_argument("--process", type=int, metavar="I", help="with --coordinator: this one's number, from 0")
     for command in (evaluate, predict, suggest, export, synthesize):
         command.add_argument("--workdir", type=_path, required=True, help="a finished run, or its model folder")
     for command in (evaluate, predict, suggest):

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from semseg_jax import devices
+from semseg_jax import devices, hosts
 from semseg_jax.cli.configs import load_config
 from semseg_jax.console import say, warn
 from semseg_jax.data.domains import Domains
@@ -13,11 +13,13 @@ from semseg_jax.methods import METHODS, Entry
 from semseg_jax.reports import contact_sheet, page, tables
 from semseg_jax.settings import Config
 from semseg_jax.storage import read_json
-from semseg_jax.training.start import Plan, baseline_of, plan, sized_for
+from semseg_jax.training.start import Plan, baseline_of, plan, sized_for, stored_plan
 from semseg_jax.training.workdir import Workdir
 
 
 def train(arguments: Namespace, overrides: list[str]) -> int:
+    if arguments.distributed or arguments.coordinator:
+        hosts.join(arguments.coordinator, arguments.processes, arguments.process)
     config, entry, workdir = _requested(arguments, overrides)
     require(
         not arguments.baseline or entry.reads_unlabeled,
@@ -27,12 +29,12 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
     devices.cache_compilations()
     devices.announce()
     with workdir.locked():
-        own = plan(config, workdir, entry.reads_unlabeled, entry.paths)
-        refuse(own.dataset.findings.faults)
+        own = _planned(config, entry, workdir)
         _carry_out(own, entry, workdir)
         gain = _against_baseline(own, entry, workdir) if arguments.baseline else None
-        if gain or not workdir.report.exists():
-            page.write(workdir, own.dataset, gain)
+        _report(own, workdir, gain)
+    if not hosts.is_first():
+        return 0
     tables.show_scores(read_json(workdir.results))
     if gain:
         say(f"Against the baseline, which used no unlabelled image: {gain}.")
@@ -62,6 +64,22 @@ def _requested(arguments: Namespace, overrides: list[str]) -> tuple[Config, Entr
     return config, entry, workdir
 
 
+def _planned(config: Config, entry: Entry, workdir: Workdir) -> Plan:
+    """The first process checks the files and decides. The others take what it has stored."""
+    own = None
+    if hosts.is_first():
+        own = plan(config, workdir, entry.reads_unlabeled, entry.paths)
+        refuse(own.dataset.findings.faults)
+        workdir.store(own.config, own.record)
+    hosts.wait()
+    return own or stored_plan(workdir)
+
+
+def _report(own: Plan, workdir: Workdir, gain: Difference | None) -> None:
+    if hosts.is_first() and (gain or not workdir.report.exists()):
+        page.write(workdir, own.dataset, gain)
+
+
 def _show_data(own: Plan, workdir: Workdir) -> None:
     tables.show_dataset(own.dataset)
     if own.is_new or not (workdir.path / CONTACT_SHEET).exists():
@@ -72,11 +90,10 @@ def _show_data(own: Plan, workdir: Workdir) -> None:
 def _carry_out(own: Plan, entry: Entry, workdir: Workdir, show_data: bool = True) -> None:
     from semseg_jax.training.run import Run  # Orbax takes a second to import, which a config error need not wait.
 
-    workdir.store(own.config, own.record)
     if workdir.results.exists():
         say(f"The run in {workdir.path} is already finished.")
         return
-    if show_data:
+    if show_data and hosts.is_first():
         _show_data(own, workdir)
     say(f"Training {own.config['method']['name']} in {own.config['train']['precision']}, in {workdir.path}")
     with devices.explaining_memory():
@@ -89,7 +106,7 @@ def _against_baseline(own: Plan, entry: Entry, workdir: Workdir) -> Difference |
         return None
     with (folder := Workdir(workdir.path / "baseline")).locked():
         baseline = baseline_of(own, folder, getattr(entry.method, "takes_features", False))
+        hosts.once(lambda: folder.store(baseline.config, baseline.record))
         _carry_out(baseline, METHODS["supervised"], folder, show_data=False)
-        if not folder.report.exists():
-            page.write(folder, baseline.dataset, None)
+        _report(baseline, folder, None)
     return difference(ScoredRun.read(workdir.path), ScoredRun.read(folder.path))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from semseg_jax import hosts
 from semseg_jax.console import track
 from semseg_jax.data.cache import load_array
 from semseg_jax.data.crops import Fields
@@ -37,12 +38,15 @@ class Store:
             leftover.unlink()
 
     def fill(self, compute: Callable[[np.ndarray, int], Fields]) -> None:
-        """Calls `compute(image, index)` for each file that is not yet whole."""
-        missing = [index for index in range(len(self.examples)) if not zipfile.is_zipfile(self.path(index))]
+        """Calls `compute(image, index)` for each file that is not yet whole. The processes share the work."""
+        missing = [
+            index for index in hosts.share(range(len(self.examples))) if not zipfile.is_zipfile(self.path(index))
+        ]
         images = read_ahead(lambda index: self.examples[index].image(self.long_side), missing)
         computed = ((self.path(index), compute(image, index)) for index, image in zip(missing, images, strict=True))
         for _ in track(read_ahead(lambda item: _write(*item), computed), "Labelling", len(missing)):
             pass
+        hosts.wait()
 
     def shared(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that all the images' fields are made from. It is computed once, and goes when they do."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
+from semseg_jax import hosts
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.crops import Fields, random_crop
 from semseg_jax.data.examples import THREADS, Example
@@ -44,10 +45,10 @@ def labeled_fields(example: Example, long_side: int, classes: Classes) -> Fields
 def batches(
     streams: Mapping[str, Stream], seeds: Mapping[str, int], batch_size: int, steps: range
 ) -> Generator[dict[str, Fields], None, None]:
-    """One batch of every stream for each of `steps`. Nothing before the first of them is read."""
+    """This process's part of one batch of every stream, for each of `steps`. Nothing before them is read."""
     import grain
 
-    def batched(stream: Stream, seed: int) -> grain.MapDataset[Fields]:
+    def crops(stream: Stream, seed: int) -> grain.MapDataset[Fields]:
         def example(index: int, rng: np.random.Generator) -> Fields:
             if limits is not None:
                 index = int(limits.searchsorted(limits[-1] * rng.random(), side="right"))
@@ -55,11 +56,15 @@ def batches(
 
         read, limits = _cached(stream), None if stream.chances is None else stream.chances.cumsum()
         order = grain.MapDataset.range(stream.size).seed(seed).shuffle().repeat()
-        return order.random_map(example).batch(batch_size, batch_fn=_stack)
+        return order.random_map(example)
 
-    datasets = {name: batched(stream, seeds[name]) for name, stream in streams.items()}
-    joined = grain.MapDataset.source(steps).map(lambda step: {name: data[step] for name, data in datasets.items()})
-    pixels = batch_size * sum(math.prod(stream.settings.crop_size) for stream in streams.values())
+    def batch(step: int) -> dict[str, Fields]:
+        places = [step * batch_size + row for row in hosts.rows(batch_size)]
+        return {name: _stack([examples[place] for place in places]) for name, examples in datasets.items()}
+
+    datasets = {name: crops(stream, seeds[name]) for name, stream in streams.items()}
+    joined = grain.MapDataset.source(steps).map(batch)
+    pixels = len(hosts.rows(batch_size)) * sum(math.prod(stream.settings.crop_size) for stream in streams.values())
     ahead = max(min(PREFETCH_PIXELS // pixels, THREADS), 2)
     iterator = iter(joined.to_iter_dataset(grain.ReadOptions(ahead, prefetch_buffer_size=ahead)))
     try:

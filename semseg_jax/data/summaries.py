@@ -78,7 +78,7 @@ def _edges(mask: Mask, legend: Legend) -> dict[str, np.ndarray]:
     values = mask.values
 
     def count(chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(chosen, minlength=legend.values[-1] + 1).take(legend.values)
+        return np.asarray(np.bincount(chosen, minlength=legend.values[-1] + 1)[legend.values])
 
     flat = legend.pixels - count(values[cv2.erode(values, SQUARE) != cv2.dilate(values, SQUARE)])
     none = np.zeros_like(flat)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from semseg_jax import hosts
 from semseg_jax.console import track
 from semseg_jax.data.examples import Example, pixels_of, read_ahead
 from semseg_jax.data.held_out import mark
@@ -50,12 +51,13 @@ def score(model: Model, examples: Sequence[Example], split: str, domain: str | N
     def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
         return example.image(), example.labels(model.classes)
 
-    count, per_image = len(model.classes), []
-    matrix, pairs = np.zeros((count, count), np.int64), read_ahead(read, examples, pixels_of)
-    for (image, truth), example in zip(track(pairs, f"Scoring {split}", len(examples)), examples, strict=True):
+    count, share, per_image = len(model.classes), hosts.share(examples), []
+    matrix, pairs = np.zeros((count, count), np.int64), read_ahead(read, share, pixels_of)
+    for (image, truth), example in zip(track(pairs, f"Scoring {split}", len(share)), share, strict=True):
         own = confusion(truth, model.predict(image), count)
         matrix += own
         per_image.append({"name": example.name, "id": _identity(example, truth), **_overlaps(own)})
+    matrix, per_image = np.sum(hosts.gathered(matrix.tolist()), 0), hosts.in_order(hosts.gathered(per_image))
     scores = {**summarize(matrix, model.class_names, model.classes.means), "split": split, "images": len(examples)}
     return scores | ({"domain": domain} if domain else {}) | {"confusion": matrix.tolist(), "per_image": per_image}
 

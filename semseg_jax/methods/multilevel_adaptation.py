@@ -196,7 +196,9 @@ def check(config: Config, domains: Domains) -> None:
         with naming(f"{SECTION}.stage1_model"):
             saved.describe(section["stage1_model"], "segmenter")
     else:
-        devices.check_batch_size(config["train"]["batch_size"], section["stage1_batch"])
+        devices.check_batch_size(
+            config["train"]["batch_size"], section["stage1_batch"], config["train"]["accumulation"]
+        )
     if section["restyled"]:
         require(
             Path(section["restyled"]).expanduser().is_dir(),
@@ -218,7 +220,7 @@ def recipe(run: "Run") -> None:
         model = run.adopt("stage1", method.stage1_model, f"{SECTION}.stage1_model")
     else:
         model = run.train("stage1", method.first_stage(run), method.stage1_batch, labeled=source)
-        model.saved().write(run.workdir.path / "stages" / "stage1")  # for other runs' stage1_model
+        run.keep("stage1", model)  # for other runs' stage1_model
     easy_pixels = EasyPixels(method.alpha, method.prior_kernel if method.prior else 0, method.always_easy)
     store = easy_pixels.produce(run, "stage2", model)
     run.finish(run.train("stage3", method, labeled=source, unlabeled=run.inputs.stored(store)))

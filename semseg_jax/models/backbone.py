@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import flax.linen as nn
 import jax
 
 from semseg_jax.ops.resize import FeatureMap
 
+M = TypeVar("M", bound=nn.Module)
 # Applied to the output of each stage (1 to 4) before the next one reads it. Self-attention enters here.
 Refine = Callable[[int, jax.Array], jax.Array]
 
@@ -30,13 +31,20 @@ class Sampling:
         return 1, self.dilation // step
 
 
-class Backbone(nn.Module):
+class Backbone(nn.Module, kw_only=True):
+    rematerialized: bool = False
+
     multiple: ClassVar[int] = 1  # the image is padded until its sides are multiples of this
     is_pyramid: ClassVar[bool] = True  # if not, it gives one map per stage, all at its own stride whatever is asked
 
     def __call__(self, x: jax.Array, train: bool, output_stride: int, refine: Refine) -> list[FeatureMap]:
         """Normalised images [B, H, W, 3] -> feature maps from fine to coarse, none coarser than `output_stride`."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def repeated(self, block: type[M], static_argnums: tuple[int, ...] = ()) -> type[M]:
+        """The class of the blocks. A rematerialised one keeps only its input for the gradient."""
+        return nn.remat(block, static_argnums=static_argnums) if self.rematerialized else block
 
     def torch_name(self, layer: tuple[str, ...]) -> str:
         """The name in the pretrained file of the layer at this path."""

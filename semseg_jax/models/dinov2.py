@@ -128,7 +128,7 @@ class DinoV2(Backbone):
         features: list[FeatureMap] = []
         # Under `scan` the blocks would compile sooner, but their gradient would take a quarter longer on a CPU.
         for index in range(self.taps[-1]):
-            tokens = Block(self.heads, x.dtype, name=f"block{index}")(tokens)
+            tokens = self.repeated(Block)(self.heads, x.dtype, name=f"block{index}")(tokens)
             if index + 1 in self.taps:
                 patches = refine(len(features) + 1, tokens[:, 1:].reshape(grid))
                 tokens = _joined(tokens[:, :1], patches)

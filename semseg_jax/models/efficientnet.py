@@ -93,7 +93,9 @@ class EfficientNet(Backbone):
             for index in range(repeats[group]):
                 step, dilation = sampling.advance(stride if index == 0 else 1)
                 drop_rate = STOCHASTIC_DEPTH * (sum(repeats[:group]) + index) / sum(repeats)
-                block = Block(self._scaled(width), size, step, dilation, expansion, drop_rate, name=f"{group}_{index}")
+                block = self.repeated(Block, (2,))(
+                    self._scaled(width), size, step, dilation, expansion, drop_rate, name=f"{group}_{index}"
+                )
                 feature = _after(feature, block(feature.values, train), step)
             if group in STAGE_ENDS:
                 feature = feature.replace(values=refine(STAGE_ENDS.index(group), feature.values))

@@ -45,7 +45,9 @@ class ResNet(Backbone):
             width = self.width * 2 ** (stage - 1)
             for index in range(depth):
                 step, dilation = sampling.advance(2 if stage > 1 and index == 0 else 1)
-                block = Block(width, self.bottleneck, step, dilation, sampling.dilation, name=f"layer{stage}_{index}")
+                block = self.repeated(Block, (2,))(
+                    width, self.bottleneck, step, dilation, sampling.dilation, name=f"layer{stage}_{index}"
+                )
                 x = block(x, train)
             x = refine(stage, x)
             features.append(FeatureMap(x, sampling.stride))

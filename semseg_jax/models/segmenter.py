@@ -103,12 +103,11 @@ class Architecture:
         require(self.pyramid_cells > 0, "model.pyramid_cells must be positive.")
         require(0 <= self.dropout < 1, "model.dropout must be at least 0 and under 1.")
 
-    def build(self, classes: int, dtype: str = "float32") -> "Segmenter":
+    def build(self, classes: int, dtype: str = "float32", rematerialized: bool = False) -> "Segmenter":
         head = HEADS[self.head](self, classes)
         output_stride = 32 if head.output_stride == 32 else self.output_stride or head.output_stride
-        return Segmenter(
-            BACKBONES[self.backbone].module, head, output_stride, self.attention, dtype, self.dropout, self.frozen
-        )
+        backbone = BACKBONES[self.backbone].module.clone(rematerialized=rematerialized)
+        return Segmenter(backbone, head, output_stride, self.attention, dtype, self.dropout, self.frozen)
 
 
 class Segmenter(nn.Module):

@@ -1,5 +1,6 @@
 """A stage's Orbax checkpoints."""
 
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
-from semseg_jax import devices
+from semseg_jax import hosts
 from semseg_jax.console import warn
 from semseg_jax.errors import UserError, require
 from semseg_jax.state import State
 from semseg_jax.storage import read_json, write_json
+from semseg_jax.training import placement
 from semseg_jax.training.settings import TrainSettings
 
 
@@ -38,9 +40,8 @@ class Checkpoints:
         if inputs:
             write_json(mark, {"inputs": inputs})
 
-    def is_due(self, step: int) -> bool:
-        minutes = (time.monotonic() - self._saved_at) / 60
-        return step % self._settings.checkpoint_every == 0 or minutes >= self._settings.checkpoint_minutes
+    def is_late(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self._settings.checkpoint_minutes
 
     def save(self, step: int, state: State) -> None:
         require(_is_finite(state), diverged("A weight", step))
@@ -51,9 +52,11 @@ class Checkpoints:
         """The latest state that can be read, placed on today's devices. `template` gives only shapes."""
         if not self._manager.all_steps():
             return None
-        replicated, _ = devices.shardings()
+        shapes = template()
         target = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=replicated), template()
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            shapes,
+            placement.of_state(shapes, self._settings.shard),
         )
         damaged: list[int] = []
         for step in sorted(self._manager.all_steps(), reverse=True):
@@ -65,7 +68,9 @@ class Checkpoints:
                 continue
             for later in damaged:  # Set aside, not deleted: the fault may have been a passing one.
                 folder = self._manager.directory
-                (folder / str(later)).rename(f"{folder}-unreadable-{later}-{time.time_ns()}")
+                hosts.once(
+                    functools.partial((folder / str(later)).rename, f"{folder}-unreadable-{later}-{time.time_ns()}")
+                )
                 self._manager.reload()
             return state
         raise UserError(f"No checkpoint in {self._manager.directory} can be read. Restore or remove that folder.")

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semseg_jax import devices
+from semseg_jax import devices, hosts
 from semseg_jax.console import say, track
 from semseg_jax.data.cache import load_array
 from semseg_jax.data.crops import Fields, crop_on_grid, padded_to
@@ -50,7 +50,7 @@ def where_reused(run: "Run", streams: Mapping[str, Stream], state: State) -> Map
     if not possible or streams["labeled"].size > worthwhile:
         return streams
     if not int(state.step):  # Any that are there come from a start whose weights and settings were not kept.
-        shutil.rmtree(run.workdir.features, ignore_errors=True)
+        hosts.once(lambda: shutil.rmtree(run.workdir.features, ignore_errors=True))
 
     def stored(name: str, stream: Stream) -> Stream:
         limit = max(settings.feature_views, stream.size if name == "labeled" else 0)
@@ -95,7 +95,7 @@ def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variabl
         return padded_to(fields, (rows * cell, columns * cell)) | {"features": np.asarray(features)[:rows, :columns]}
 
     paths = [folder / "{}-{}-{:d}.npy".format(*view) for view in views]
-    missing = {path: view for path, view in zip(paths, views, strict=True) if not path.exists()}
+    missing = {path: view for path, view in hosts.share(list(zip(paths, views, strict=True))) if not path.exists()}
     if missing:
         say(f"Encoding {len(missing)} views into {folder}, which is removed at the end.")
     computed = map(with_features, read_ahead(functools.partial(_fields, stream.read), missing.values()))
@@ -103,6 +103,7 @@ def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variabl
         read_ahead(lambda pair: _write(*pair), zip(missing, computed, strict=True)), "Encoding", len(missing)
     ):
         pass
+    hosts.wait()
     chances = None
     if stream.chances is not None:
         examples = np.array([view.example for view in views])

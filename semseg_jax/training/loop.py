@@ -9,30 +9,29 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
-from semseg_jax import devices
+from semseg_jax import devices, hosts
 from semseg_jax.console import progress_bar
 from semseg_jax.errors import Interrupted, require
 from semseg_jax.state import Batch, Metrics, State, Tree
+from semseg_jax.training import placement
+from semseg_jax.training.accumulation import accumulated
 from semseg_jax.training.checkpoints import Checkpoints, diverged
 from semseg_jax.training.logs import Log
 from semseg_jax.training.method import Method
 from semseg_jax.training.settings import TrainSettings
 
+AGREE_EVERY = 10  # steps. Several processes ask each other so often whether to save or stop.
 
-def jit_update(method: Method) -> jax.stages.Wrapped:
-    """The method's step, with the batch sharded over all devices and the state updated in place."""
+
+def jit_update(method: Method, state: State, parts: int = 1) -> jax.stages.Wrapped:
+    """The method's step, over a batch that is split among all devices. It updates a state like `state` in place."""
 
     def update(state: State, batch: Batch, stage_key: jax.Array) -> tuple[State, Metrics]:
-        return method.update(state, batch, jax.random.fold_in(stage_key, state.step))
+        key = jax.random.fold_in(stage_key, state.step)
+        return method.update(state, batch, key) if parts == 1 else accumulated(method, parts, state, batch, key)
 
-    replicated, sharded = devices.shardings()
-    return jax.jit(
-        update,
-        in_shardings=(replicated, sharded, replicated),
-        out_shardings=replicated,
-        donate_argnums=0,
-        compiler_options=devices.compiler_options(),
-    )
+    shardings = jax.tree.map(lambda leaf: leaf.sharding, state), placement.whole()
+    return jax.jit(update, out_shardings=shardings, donate_argnums=0, compiler_options=devices.compiler_options())
 
 
 def train(
@@ -51,9 +50,10 @@ def train(
     validated = {math.ceil(method.steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
     with progress_bar() as bar, _deferred_signals() as signals:
         task = bar.add_task("Compiling", total=method.steps, completed=start)
-        for step, batch in enumerate(batches, start + 1):
+        for step, batch in enumerate(map(placement.placed_batch, batches), start + 1):
             if update is None:
-                update, clock = jit_update(method).lower(state, batch, key).compile(), _Clock(start)
+                update = jit_update(method, state, settings.accumulation).lower(state, batch, key).compile()
+                clock = _Clock(start)
             state, metrics = update(state, batch, key)
             # Waiting for the step before, not this one, keeps the device busy.
             _finite(previous, step - 1)
@@ -63,13 +63,20 @@ def train(
                 values, seconds = _finite(metrics, step), clock.seconds_per_step(step)
                 log.write(step, seconds, {**values, **(validate(state, step) if step in validated else {})})
                 clock = _Clock(step)
-            stopping = bool(signals)
-            if stopping or step == method.steps or checkpoints.is_due(step):
+            stopping, is_late = _agreed(step, signals[0] if signals else 0, checkpoints.is_late())
+            if stopping or is_late or step == method.steps or step % settings.checkpoint_every == 0:
                 _finite(metrics, step)
                 checkpoints.save(step, state)
             if stopping:
-                raise Interrupted(signals[0], step)
+                raise Interrupted(stopping, step)
     return state
+
+
+def _agreed(step: int, *wishes: int) -> list[int]:
+    """The highest of each over all processes, since they must save together."""
+    if hosts.are_several() and step % AGREE_EVERY:
+        return [0] * len(wishes)
+    return [max(wish) for wish in zip(*hosts.gathered(wishes), strict=True)]
 
 
 class _Clock:

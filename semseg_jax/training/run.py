@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 import semseg_jax
-from semseg_jax import devices
+from semseg_jax import devices, hosts
 from semseg_jax.data.classes import check_same_names
 from semseg_jax.data.crops import Fields
 from semseg_jax.data.dataset import Dataset
@@ -34,7 +34,7 @@ from semseg_jax.ops.losses import LabelLoss
 from semseg_jax.settings import from_section
 from semseg_jax.state import State, Variables
 from semseg_jax.storage import read_json, write_json
-from semseg_jax.training import features, warm_start
+from semseg_jax.training import features, placement, warm_start
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.inputs import Inputs
 from semseg_jax.training.method import Method, SegmentationMethod
@@ -53,7 +53,9 @@ class Run:
         self.domains = Domains.of(config)
         self.inputs = Inputs(dataset, self.domains)
         self.architecture = from_section(Architecture, config["model"])
-        self.segmenter: Segmenter = self.architecture.build(len(dataset.classes), self.settings.precision)
+        self.segmenter: Segmenter = self.architecture.build(
+            len(dataset.classes), self.settings.precision, self.settings.rematerialize
+        )
         self.label_loss = from_section(LabelLoss, config["loss"], class_pixels=dataset.class_pixels)
         self.reports: dict[str, Any] = {}  # by stage, for results.json
         self._stages: dict[str, Scores] = {}
@@ -69,15 +71,15 @@ class Run:
         batch_share: float = 1.0,
     ) -> State:
         """Trains the stage, or goes on with it, or just reads it back."""
-        batch_size = devices.check_batch_size(self.settings.batch_size, batch_share)
+        batch_size = devices.check_batch_size(self.settings.batch_size, batch_share, self.settings.accumulation)
         settings, folder = dataclasses.replace(self.settings, batch_size=batch_size), self.workdir.path
         own = Stage(stage, method, settings, folder, functools.partial(self.seed, stage))
         with contextlib.closing(Checkpoints(folder / "checkpoints" / stage, settings, self._produced)) as checkpoints:
             state = own.starting_state(checkpoints, start)
             if int(state.step) < method.steps:
                 self._record(stage).unlink(missing_ok=True)
-                state = own.go_on(state, checkpoints, offered(state), validate)
-        return state
+                state = own.go_on(state, checkpoints, offered(placement.local(state)), validate)
+        return placement.local(state)
 
     def train(self, stage: str, method: SegmentationMethod, batch_share: float = 1.0, **own_streams: Stream) -> Model:
         """Fits a fresh segmenter, and scores it. `own_streams` take the place of the data set's."""
@@ -109,9 +111,12 @@ class Run:
 
     def record(self, stage: str, compute: Callable[[], Scores]) -> None:
         """The stage's scores, for results.json. They are computed once."""
-        if not self._record(stage).exists():
+        if not all(hosts.gathered(self._record(stage).exists())):
             write_json(self._record(stage), compute())
         self._stages[stage] = read_json(self._record(stage))
+
+    def keep(self, stage: str, model: Model) -> None:
+        hosts.once(lambda: model.saved().write(self.workdir.path / "stages" / stage))
 
     def adopt(self, stage: str, path: str, key: str) -> Model:
         """A trained model in the place of a stage. It predicts, and is scored, as the run's own would be."""
@@ -137,7 +142,7 @@ class Run:
         folder = self.workdir.path / "pseudo_labels" / stage
         store = Store(folder, self.dataset["unlabeled"], self.domains.deployed.long_side)
         self._produced = _digest((depends_on, self.seed(stage), list(self.dataset.roles["unlabeled"])))
-        store.claim(self._produced)
+        hosts.once(lambda: store.claim(self._produced))
         return store
 
     def produce(self, store: Store, labeler: Labeler, fields: Sequence[str]) -> None:
@@ -159,6 +164,9 @@ class Run:
 
     def finish(self, model: Model | Synthesizer) -> None:
         """Saves `model`, which is the last stage's, and then results.json, which marks the run as finished."""
+        hosts.once(lambda: self._save(model))
+
+    def _save(self, model: Model | Synthesizer) -> None:
         saved, final = model.saved(), list(self._stages.values())[-1]
         description = {**saved.description, "trained_on": self.dataset.trained_on}
         saved._replace(description=description).write(self.workdir.path / "model")

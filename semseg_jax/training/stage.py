@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +10,11 @@ import jax
 import numpy as np
 from clu import parameter_overview
 
-from semseg_jax import devices
+from semseg_jax import hosts
 from semseg_jax.console import say
 from semseg_jax.data import streams
 from semseg_jax.state import State, Variables
-from semseg_jax.training import loop
+from semseg_jax.training import loop, placement
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.logs import Log
 from semseg_jax.training.method import Method
@@ -48,11 +47,8 @@ class Stage:
         state = self.method.init(key, start(True))
         weights = {name: net.params for name, net in state.nets.items()}
         table = parameter_overview.get_parameter_overview(weights, include_stats=False)
-        (self.workdir / "parameters.txt").write_text(table + "\n")
-        # Leaves that share a buffer could not be donated.
-        unshared = jax.tree.map(functools.partial(np.array, order="C"), state)
-        placed: State = jax.device_put(unshared, devices.shardings()[0])
-        return placed
+        hosts.once(lambda: (self.workdir / "parameters.txt").write_text(table + "\n"))
+        return placement.placed_state(state, self.settings.shard)
 
     def go_on(
         self, state: State, checkpoints: Checkpoints, offered: Mapping[str, streams.Stream], validate: Validate | None
@@ -63,7 +59,7 @@ class Stage:
         batches = streams.batches(used, seeds, self.settings.batch_size, steps)
 
         def validate_and_draw(state: State, step: int) -> Mapping[str, float]:
-            numbers, pictures = validate(state, step) if validate else Validation({}, {})
+            numbers, pictures = validate(placement.local(state), step) if validate else Validation({}, {})
             for ending, picture in pictures.items():
                 log.picture(step, ending, picture)
             return numbers

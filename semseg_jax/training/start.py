@@ -77,7 +77,7 @@ def plan(
 ) -> Plan:
     """Checks the settings and the files, and writes nothing to the work directory."""
     config = _resolve(requested, method_paths)
-    devices.check_batch_size(config["train"]["batch_size"])
+    devices.check_batch_size(config["train"]["batch_size"], parts=config["train"]["accumulation"])
     if config["model"]["frozen"] and config["model"]["weights"] == "none":
         warn("the backbone is frozen at random weights, so little can be learned. Set model.frozen=false.")
     if workdir and workdir.has_run():
@@ -86,6 +86,11 @@ def plan(
     data = dataset.prepare(Domains.of(config), config["seed"], with_unlabeled, history, quick)
     automatic = [key for key, value in flatten(requested).items() if value == "auto"]
     return Plan(config, data, {"auto": automatic, "class_list": _class_list(config), **data.to_json()}, is_new=True)
+
+
+def stored_plan(workdir: Workdir) -> Plan:
+    config, record = workdir.stored()
+    return Plan(config, dataset.reopen(Domains.of(config).open(), record, record["files"]), record, is_new=False)
 
 
 def baseline_of(own: Plan, workdir: Workdir, takes_features: bool) -> Plan:

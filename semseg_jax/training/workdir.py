@@ -8,6 +8,7 @@ from typing import Any
 
 import filelock
 
+from semseg_jax import hosts
 from semseg_jax.data.domains import TARGET
 from semseg_jax.errors import UserError, require, some
 from semseg_jax.storage import atomic, read_json, write_json
@@ -86,6 +87,9 @@ class Workdir:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         require(not self.path.is_file(), f"--workdir={self.path} is a file. Give a folder.")
+        if not hosts.is_first():
+            yield
+            return
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:

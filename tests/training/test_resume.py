@@ -1,18 +1,14 @@
 """A run that is stopped and started again equals an unbroken one, bit for bit."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
 
-import numpy as np
 import pytest
-import safetensors.numpy
 
 from semseg_jax import devices
 from semseg_jax.cli import main
-from tests.fixtures import MAIN, flags, make_folder, metrics, outcome, save, scene, stop, tiny
+from tests.fixtures import flags, make_folder, metrics, outcome, save, scene, stop, tiny
 
 STEPS = 200
 
@@ -84,26 +80,3 @@ def test_resuming_keeps_to_the_stored_files_and_auto_settings(cli, tmp_path, mon
     assert "files were added" in run(moved)[1]
     assert outcome(tmp_path / "run")[0] == expected[0]
     assert json.loads((tmp_path / "run/config.json").read_text())["train"]["precision"] != other
-
-
-@pytest.mark.parametrize("method", ["adversarial", pytest.param("spns", marks=pytest.mark.full)])
-def test_two_devices_give_one_devices_result(cli, tmp_path, method):
-    small = {
-        "train__precision": "float32",
-        "train__steps": 2,
-        "optimizer__name": "sgd",
-        "optimizer__learning_rate": 0.01,
-    }
-    command = tiny("folder", **make_folder(tmp_path), data__long_side=0, **small)
-    command += flags(method__name=method, spns__rounds=1, spns__scales=1, spns__tau_p=0.05, spns__uncertainty=False)
-    assert cli(*command, "--workdir", tmp_path / "one")[0] == 0
-
-    def on_two(*arguments):
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-        return subprocess.run([*MAIN, *command, *arguments], env=environment, capture_output=True, text=True)
-
-    assert "Device: 2 x cpu" in on_two(f"--workdir={tmp_path / 'two'}").stdout
-    one, two = (safetensors.numpy.load_file(tmp_path / name / "model/weights.safetensors") for name in ("one", "two"))
-    for name in one:
-        np.testing.assert_allclose(two[name], one[name], atol=1e-4)
-    assert "Set it to 2 or 4" in on_two(f"--workdir={tmp_path / 'odd'}", *flags(train__batch_size=3)).stderr

@@ -1,0 +1,77 @@
+"""Several processes as one run. All run the same recipe in one shared work directory; the first keeps the records.
+
+With a single process, each of these does just the plain thing.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from semseg_jax.console import console
+from semseg_jax.errors import UserError
+
+T = TypeVar("T")
+
+
+def join(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """What is None, JAX finds out from Slurm, Open MPI or a TPU pod."""
+    try:
+        jax.distributed.initialize(coordinator, count, index)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"The processes could not find each other ({str(error).splitlines()[0]}). Outside Slurm, Open MPI and TPU "
+            "pods, give each one --coordinator=HOST:PORT --processes=N --process=I."
+        ) from error
+    console.quiet = not is_first()
+
+
+def are_several() -> bool:
+    return jax.process_count() > 1
+
+
+def is_first() -> bool:
+    return not jax.process_index()
+
+
+def wait() -> None:
+    """Until every process has come here."""
+    if are_several():
+        multihost_utils.sync_global_devices("wait")
+
+
+def once(action: Callable[[], object]) -> None:
+    """The first process does it, while no other is at work."""
+    wait()
+    if is_first():
+        action()
+    wait()
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    """This process's part of a job."""
+    return items[jax.process_index() :: jax.process_count()]
+
+
+def rows(batch_size: int) -> range:
+    """This process's examples of a batch."""
+    own = batch_size // jax.process_count()
+    return range(jax.process_index() * own, (jax.process_index() + 1) * own)
+
+
+def gathered(content: Any) -> list[Any]:
+    """Every process's `content`, which is anything that JSON holds."""
+    if not are_several():
+        return [content]
+    own = np.frombuffer(json.dumps(content).encode(), np.uint8)
+    longest = multihost_utils.process_allgather(np.int32(len(own))).max()
+    padded = np.pad(own, (0, longest - len(own)), constant_values=ord(" "))
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def in_order(shares: Sequence[Sequence[T]]) -> list[T]:
+    """Undoes `share`."""
+    return [shares[place % len(shares)][place // len(shares)] for place in range(sum(map(len, shares)))]
