@@ -10,8 +10,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from semseg_jax.data.images import resize_image
-from semseg_jax.export.core import Core
+from semseg_jax.data.images import resize_image, working_size
+from semseg_jax.evaluation.predictor import extend
+from semseg_jax.export.canvases import Canvases
 
 # An RGB image, uint8 [H, W, 3] -> labels and confidence, each [H, W].
 Runner = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -36,13 +37,22 @@ class Agreement(NamedTuple):
 LIMITS = Agreement(photo_share=0.95, working_share=0.999, error=2e-3)
 
 
-def compare(run: Runner, core: Core, photo: np.ndarray, mask: np.ndarray) -> Agreement:
-    """`mask` is what `predict` makes of the photo."""
-    working = resize_image(photo, core.size)
-    labels, confidence = run(working)
-    planes = np.asarray(jax.jit(core.probabilities)(core.model.variables, working.astype(np.float32)))
+def compare(run: Runner, canvases: Canvases, photo: np.ndarray) -> Agreement:
+    """The worst of each figure over the photo, its transpose and, if that has a canvas to itself, a square."""
+    model, square = canvases.model, (canvases.side, canvases.side)
+    photos = [photo, np.ascontiguousarray(photo.swapaxes(0, 1))]
+    images = [resize_image(view, working_size(view.shape[:2], model.long_side)) for view in photos]
+    if len(canvases.sizes) > 1:
+        images.append(extend(images[0], square))
+    probabilities, shares, errors = jax.jit(canvases.probabilities), [], []
+    for image in images:
+        labels, confidence = run(image)
+        height, width = image.shape[:2]
+        planes = probabilities(model.variables, extend(image, square).astype(np.float32), np.array([height, width]))
+        shares.append(np.mean(labels == model.predict(image)))
+        errors.append(np.abs(confidence - np.asarray(planes)[:, :height, :width].max(0)).max())
     return Agreement(
-        photo_share=float(np.mean(run(photo)[0] == mask)),
-        working_share=float(np.mean(labels == core.model.predict(working))),
-        error=float(np.abs(confidence - planes.max(0)).max()),
+        photo_share=float(min(np.mean(run(view)[0] == model.predict(view)) for view in photos)),
+        working_share=float(np.min(shares)),
+        error=float(np.max(errors)),
     )

@@ -10,8 +10,8 @@ import jax
 
 from semseg_jax.errors import UserError, require
 from semseg_jax.export import stablehlo_file
+from semseg_jax.export.canvases import Canvases
 from semseg_jax.export.check import Runner
-from semseg_jax.export.core import Core
 
 EXTRA = ("jax2onnx", "onnx", "onnxruntime")
 INSTALL = 'pip install ".[onnx]"'
@@ -19,7 +19,7 @@ INSTALL = 'pip install ".[onnx]"'
 
 class Format(NamedTuple):
     runtime: str
-    serialize: Callable[[Core, Mapping[str, Any]], bytes]
+    serialize: Callable[[Canvases, Mapping[str, Any]], bytes]
     load: Callable[[Path], Runner]
     caution: str = ""
 

@@ -15,7 +15,7 @@ from semseg_jax.data.images import MAX_PIXELS, Size, resize_image
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation.model import Model
 from semseg_jax.export import check
-from semseg_jax.export.core import Core
+from semseg_jax.export.canvases import Canvases
 from semseg_jax.export.formats import format_of
 from semseg_jax.storage import atomic
 
@@ -28,17 +28,18 @@ def export(model: Model, output: Path, image: np.ndarray | None, size: Size | No
     kind, photo = format_of(output), _photo(image, size)
     _require_small(model)
     single_scale = dataclasses.replace(model, precision="float32").with_settings(scales=(1.0,))
-    core = Core(single_scale, (photo.shape[0], photo.shape[1]))
+    canvases = Canvases(single_scale, (photo.shape[0], photo.shape[1]))
     say(f"Converting {model.architecture.backbone} with the {model.architecture.head} head.")
     # By default a GPU or TPU rounds the factors of a float32 product, which is more than the check allows.
     with jax.default_matmul_precision("highest"), atomic(output) as partial:
-        partial.write_bytes(kind.serialize(core, _metadata(core)))
+        partial.write_bytes(kind.serialize(canvases, _metadata(canvases)))
         mask = single_scale.predict(photo)
-        agreement = check.compare(kind.load(partial), core, photo, mask)
+        agreement = check.compare(kind.load(partial), canvases, photo)
         _require_agreement(agreement, output)
         _require_new(output)
-    say(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).\n{_contents(core, model.settings.scales)}")
-    say(f"Checked with {kind.runtime} on {'a drawn scene' if image is None else 'a photo'}: {agreement}.")
+    say(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).\n{_contents(canvases, model.settings.scales)}")
+    subject = "a drawn scene" if image is None else "a photo"
+    say(f"Checked with {kind.runtime} on {subject} and its transpose. At worst: {agreement}.")
     if kind.caution:
         say(kind.caution)
     if mask.min() == mask.max():
@@ -71,7 +72,7 @@ def _require_agreement(agreement: check.Agreement, output: Path) -> None:
 def _photo(image: np.ndarray | None, size: Size | None) -> np.ndarray:
     if size is None:
         if image is None:
-            raise UserError("The file is made for photos of one size. Give --size HEIGHT,WIDTH, or --images FILE.")
+            raise UserError("The file needs the size of a typical photo. Give --size HEIGHT,WIDTH, or --images FILE.")
         return image
     require(
         min(size) > 0 and size[0] * size[1] <= MAX_PIXELS,
@@ -80,30 +81,32 @@ def _photo(image: np.ndarray | None, size: Size | None) -> np.ndarray:
     return resize_image(scenes.draw(0, "day")[0] if image is None else image, size)
 
 
-def _metadata(core: Core) -> dict[str, Any]:
-    classes = core.model.classes
+def _metadata(canvases: Canvases) -> dict[str, Any]:
+    classes = canvases.model.classes
     return {
         "class_names": classes.names,
         "class_colors": classes.colors,
         "mask_values": classes.values,
-        "photo_size": core.photo_size,
-        "working_size": core.size,
+        "photo_size": canvases.photo_size,
+        "canvases": canvases.sizes,
         "semseg_jax_version": __version__,
     }
 
 
-def _contents(core: Core, scales: tuple[float, ...]) -> str:
-    photo, working = (f"{height} high and {width} wide" for height, width in (core.photo_size, core.size))
-    steps = ["resizing", "normalisation", "padding"]
-    steps += ["tiles"] * (core.tile != core.size) + ["the flip"] * core.model.settings.flip
+def _contents(canvases: Canvases, scales: tuple[float, ...]) -> str:
+    model, sizes = canvases.model, ", ".join(f"{height} by {width}" for height, width in canvases.sizes)
+    steps = ["resizing"] * bool(model.long_side) + ["normalisation", "padding"]
+    steps += ["tiles"] * (canvases.side > model.settings.tile) + ["the flip"] * model.settings.flip
     lines = [
         "In: image, RGB uint8 [height, width, 3].",
         "Out: labels, uint8 [height, width], and confidence, float32 [height, width].",
         f"Inside: {', '.join(steps)}, and the names, colours and mask values of the classes.",
-        f"It is made for photos {photo}, and works at {working}.",
-        f"Photos of other {'proportions' if core.model.long_side else 'sizes'} are stretched to that, so their masks "
-        "differ from predict's. For those, export another file with --size HEIGHT,WIDTH.",
+        f"Canvases, height by width: {sizes}. A photo is scaled as predict scales it, and never stretched.",
+        "One that is much smaller or narrower than its canvas gets more mirror padding than in predict, which can "
+        "change some labels.",
     ]
+    if not model.long_side:
+        lines.append(f"A photo with a side over {canvases.side} is refused. For those, export with a larger --size.")
     if scales != (1.0,):
         lines.append(f"Not inside: predict.scales={scales}. The file and its check use the scale 1 alone.")
     return "\n".join(f"  {line}" for line in lines)

@@ -6,26 +6,35 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
 from semseg_jax.data.images import Size
+from semseg_jax.export.canvases import Canvases
 from semseg_jax.export.check import Runner
-from semseg_jax.export.core import Core
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+TO_EVEN = jax.lax.RoundingMethod.TO_NEAREST_EVEN
 Leaders = tuple[jax.Array, jax.Array]  # each pixel's best class so far, and its probability
 
 
-def serialize(core: Core, metadata: Mapping[str, Any]) -> bytes:
+def serialize(canvases: Canvases, metadata: Mapping[str, Any]) -> bytes:
+    side, long_side = canvases.side, canvases.model.long_side
+
     def segment(image: jax.Array) -> dict[str, jax.Array]:
-        working = jnp.round(_resized(image.astype(jnp.float32), core.size))
-        labels, confidence = _best_class(core.portable(working), (image.shape[0], image.shape[1]))
+        own = jnp.array(image.shape[:2])
+        working = _scaled(own, long_side) if long_side else own
+        square = jnp.round(_resized(image.astype(jnp.float32), own, working, (side, side)))
+        planes = canvases.portable(square, working)
+        labels, confidence = _best_class(planes, working, (image.shape[0], image.shape[1]))
         # The format has no place for metadata, so it is an output.
         text = jnp.asarray(np.frombuffer(json.dumps(metadata).encode(), np.uint8))
         return {"labels": labels, "confidence": confidence, "metadata": text}
 
-    image = jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3"), np.uint8)
+    # A photo that is not resized must fit the largest canvas. JAX refuses any other, and quotes the limit.
+    limits = () if long_side else (f"height <= {side}", f"width <= {side}")
+    image = jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3", constraints=limits), np.uint8)
     return bytes(jax.export.export(jax.jit(segment), platforms=PLATFORMS)(image).serialize())
 
 
@@ -39,25 +48,36 @@ def load(path: Path) -> Runner:
     return run
 
 
-def _resized(x: jax.Array, size: Size) -> jax.Array:
-    for axis, length in enumerate(size):
-        x = jnp.moveaxis(jnp.tensordot(_weights(x.shape[axis], length), x, (1, axis)), 0, axis)
+def _scaled(size: jax.Array, long_side: int) -> jax.Array:
+    """`working_size`, in the same float64 steps, so that a half is rounded the same way."""
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # It moved in JAX 0.8.
+    with home.enable_x64(True):
+        # Behind the barrier XLA cannot turn the division into a product with the reciprocal.
+        sides = jax.lax.optimization_barrier(size).astype(jnp.float64)
+        return jnp.maximum(jax.lax.round(sides * (long_side / sides.max()), TO_EVEN), 1).astype(jnp.int32)
+
+
+def _resized(x: jax.Array, old: jax.Array, new: jax.Array, shape: Size) -> jax.Array:
+    """Resizes x's top left corner of size `old` to `new`, which is the top left corner of a result of `shape`."""
+    for axis, length in enumerate(shape):
+        weights = _weights(old[axis], new[axis], (length, x.shape[axis]))
+        x = jnp.moveaxis(jnp.tensordot(weights, x, (1, axis)), 0, axis)
     return x
 
 
-def _weights(old: int, new: int) -> jax.Array:
-    """[new, old]: the means over windows that `onnx_frame` describes."""
-    step = jnp.asarray(old) / jnp.asarray(new)
-    window, cells = jnp.maximum(step, 1), jnp.arange(old)
-    starts = jnp.clip((jnp.arange(new)[:, None] + 0.5) * step - window / 2, 0, jnp.asarray(old) - window)
+def _weights(old: jax.Array, new: jax.Array, shape: Size) -> jax.Array:
+    """In its corner [new, old]: the means over windows that `onnx_frame` describes."""
+    step = old / new
+    window, cells = jnp.maximum(step, 1), jnp.arange(shape[1])
+    starts = jnp.clip((jnp.arange(shape[0])[:, None] + 0.5) * step - window / 2, 0, old - window)
     return jnp.maximum(jnp.minimum(cells + 1, starts + window) - jnp.maximum(cells, starts), 0) / window
 
 
-def _best_class(planes: jax.Array, size: Size) -> Leaders:
-    """The argmax and maximum of [C, h, w] at `size`. One class at a time, to spare memory on a large photo."""
+def _best_class(planes: jax.Array, working: jax.Array, size: Size) -> Leaders:
+    """The argmax and maximum of the planes' corner `working`, at `size`. One class at a time, to spare memory."""
 
     def challenge(index: jax.Array, leaders: Leaders) -> Leaders:
-        (labels, best), plane = leaders, _resized(planes[index], size)
+        (labels, best), plane = leaders, _resized(planes[index], working, jnp.array(size), size)
         return jnp.where(plane > best, index.astype(jnp.uint8), labels), jnp.maximum(plane, best)
 
     leaders: Leaders = jax.lax.fori_loop(0, len(planes), challenge, (jnp.zeros(size, jnp.uint8), -jnp.ones(size)))

@@ -19,6 +19,13 @@ def photo(size):
     return resize_image(scenes.draw(1, "day")[0], size)
 
 
+def assert_same_mask(run, model, size):
+    image = photo(size)[:, ::-1]  # not the one that the export was checked on
+    expected = model.predict(image)
+    assert np.bincount(expected.ravel()).max() < 0.8 * expected.size
+    assert np.mean(run(image)[0] == expected) > 0.995
+
+
 def random_model(backbone="resnet10_slim", head="deeplabv2", attention=(), long_side=64, **settings):
     architecture = Architecture(backbone, "none", head, attention, head_width=8, pyramid_cells=1)
     shapes = jax.eval_shape(architecture.build(len(CLASSES.names)).initial_variables, jax.random.key(0))

@@ -3,15 +3,18 @@
 import dataclasses
 import json
 import sys
+import traceback
 
 import jax
 import numpy as np
 import pytest
 
+from semseg_jax.data.images import working_size
 from semseg_jax.errors import UserError
-from semseg_jax.export import export, formats, stablehlo_file
+from semseg_jax.export import check, export, formats, stablehlo_file
+from semseg_jax.export.canvases import Canvases
 from semseg_jax.ops.convolution import uses_products
-from tests.export.models import CLASSES, photo, random_model
+from tests.export.models import CLASSES, assert_same_mask, photo, random_model
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +23,10 @@ def model():
 
 
 def test_stablehlo_gives_the_mask_of_predict(model, tmp_path, capsys):
-    image, products = photo((150, 200)), uses_products()
+    image, products = photo((48, 64)), uses_products()
     export(model.with_settings(scales=(1.0, 1.5)), tmp_path / "m.stablehlo", image, None)
     exported = jax.export.deserialize(bytearray((tmp_path / "m.stablehlo").read_bytes()))
-    other = photo((36, 48))[:, ::-1]
+    other = photo((160, 90))
     outputs, expected = exported.call(other), model.predict(other)
     assert len(np.unique(expected)) == 3
     assert np.mean(outputs["labels"] == expected) > 0.99
@@ -34,11 +37,49 @@ def test_stablehlo_gives_the_mask_of_predict(model, tmp_path, capsys):
     assert "Not inside: predict.scales=(1.0, 1.5)" in capsys.readouterr().out
 
 
-def test_a_file_that_disagrees_is_not_kept(model, tmp_path, monkeypatch):
-    resized = stablehlo_file._resized
-    monkeypatch.setattr(stablehlo_file, "_resized", lambda x, size: resized(x, size)[..., ::-1])
+@pytest.mark.full
+def test_stablehlo_takes_other_shapes_up_to_its_limit(tmp_path):
+    model = random_model(long_side=0, tile=96, flip=True)
+    (tmp_path / "m").write_bytes(stablehlo_file.serialize(Canvases(model, (60, 170)), {}))
+    run = stablehlo_file.load(tmp_path / "m")
+    for size in (170, 60), (140, 140), (81, 144):
+        assert_same_mask(run, model, size)
+    with pytest.raises(ValueError, match="shapes") as refusal:
+        run(photo((20, 171)))
+    assert "constraint width <= 170" in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.mark.parametrize(
+    ("long_side", "photo_size", "sizes"),
+    [
+        (672, (3000, 4000), [(512, 672), (672, 512), (672, 672)]),
+        (672, (500, 500), [(672, 672)]),
+        (0, (360, 480), [(384, 480), (480, 384), (480, 480)]),
+        (0, (400, 480), [(480, 480)]),
+        (0, (4000, 3000), [(3000, 4000), (4000, 3000), (4000, 4000)]),
+    ],
+)
+def test_canvases_take_the_room_that_predict_pads(model, long_side, photo_size, sizes):
+    assert Canvases(dataclasses.replace(model, long_side=long_side), photo_size).sizes == sizes
+
+
+def test_halves_are_rounded_as_predict_rounds_them():
+    sizes = [(9 * factor, 16 * factor) for factor in range(1, 300)]  # Each comes to 346.5, but for float64's error.
+    expected = [working_size(size, 616) for size in sizes]
+    assert set(expected) == {(346, 616), (347, 616)}
+    scaled = jax.jit(lambda size: stablehlo_file._scaled(size, 616))
+    assert [tuple(scaled(np.array(size)).tolist()) for size in sizes] == expected
+
+
+def test_a_file_that_is_wrong_only_on_the_transposed_photo_is_not_kept(model, tmp_path, monkeypatch):
+    def run(image):
+        labels = model.predict(image)
+        return labels if len(image) == 48 else labels[::-1], np.ones(labels.shape)
+
+    monkeypatch.setattr(formats, "STABLEHLO", formats.Format("JAX", lambda *_: b"", lambda _: run))
+    monkeypatch.setattr(check, "LIMITS", check.LIMITS._replace(error=1))
     with pytest.raises(UserError, match="disagrees with ours"):
-        export(model, tmp_path / "m.stablehlo", None, (150, 200))
+        export(model, tmp_path / "m.stablehlo", None, (48, 64))
     assert not list(tmp_path.iterdir())
 
 
