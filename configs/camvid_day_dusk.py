@@ -19,4 +19,7 @@ def get_config() -> ConfigDict:
     config.loss.class_balance = 0.5
     # With half of so few images unlabelled, classes flood that half. A confidence weight of 9 slows a short run.
     config.multilevel_adaptation.update(discriminator_width=32, w_confidence=1.5, alpha=0.9)
+    # For method.name=weak_to_strong: DAFormer's class mixing, with a teacher that keeps up with a short run.
+    config.weak_to_strong.update(strong_views=1, class_mix=True, cutmix=0.0, complementary_dropout=False)
+    config.weak_to_strong.update(start=0.25, ema_decay=0.99, threshold=0.9)
     return config

@@ -30,7 +30,7 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
 
 
 def are_several() -> bool:
-    return jax.process_count() > 1
+    return bool(jax.process_count() > 1)
 
 
 def is_first() -> bool:

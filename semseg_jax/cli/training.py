@@ -13,6 +13,7 @@ from semseg_jax.methods import METHODS, Entry
 from semseg_jax.reports import contact_sheet, page, tables
 from semseg_jax.settings import Config
 from semseg_jax.storage import read_json
+from semseg_jax.training import warm_start
 from semseg_jax.training.start import Plan, baseline_of, plan, sized_for, stored_plan
 from semseg_jax.training.workdir import Workdir
 
@@ -37,7 +38,7 @@ def train(arguments: Namespace, overrides: list[str]) -> int:
         return 0
     tables.show_scores(read_json(workdir.results))
     if gain:
-        say(f"Against the baseline, which used no unlabelled image: {gain}.")
+        say(f"Against the baseline, the same training without the unlabelled images: {gain}.")
     for concern in page.warnings_of(workdir):
         warn(concern)
     say(f"Model: {workdir.path / 'model'}\nReport: {workdir.report}")
@@ -104,6 +105,8 @@ def _against_baseline(own: Plan, entry: Entry, workdir: Workdir) -> Difference |
     if not own.dataset["unlabeled"]:
         warn("there are no unlabelled images, so a baseline would show nothing, and none is trained.")
         return None
+    if warm_start.is_model(own.config["model"]["weights"]):
+        warn("the baseline starts from model.weights too, so it shows only what the unlabelled images add in this run.")
     with (folder := Workdir(workdir.path / "baseline")).locked():
         baseline = baseline_of(own, folder, getattr(entry.method, "takes_features", False))
         hosts.once(lambda: folder.store(baseline.config, baseline.record))

@@ -1,24 +1,24 @@
 """The commands that take a finished run. Each returns its exit status."""
 
+import itertools
 import statistics
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
 
 from semseg_jax import devices
 from semseg_jax.cli.configs import parse_value
-from semseg_jax.console import say
+from semseg_jax.console import say, warn
 from semseg_jax.data import dataset, pairing, survey
 from semseg_jax.data.classes import Classes
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.duplicates import same_bytes
 from semseg_jax.data.examples import Example
-from semseg_jax.data.held_out import shuffled
+from semseg_jax.data.held_out import mark, shuffled
 from semseg_jax.data.images import read_image
 from semseg_jax.data.roles import SCORED
-from semseg_jax.data.sources import folder
 from semseg_jax.errors import UserError, require
 from semseg_jax.evaluation import suggestions
 from semseg_jax.evaluation.comparison import ScoredRun, difference
@@ -31,7 +31,7 @@ from semseg_jax.evaluation.synthesized_folders import Synthesis
 from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.reports import tables
 from semseg_jax.storage import write_json
-from semseg_jax.training.start import without_labels
+from semseg_jax.training import candidates
 from semseg_jax.training.workdir import Workdir
 
 CPU_POOL = 200  # how many images `suggest` judges by default on a CPU
@@ -85,15 +85,18 @@ def suggest(arguments: Namespace, overrides: list[str]) -> int:
         not output.exists() or (output.is_dir() and not any(output.iterdir())),
         f"{output} is not empty, and might hold corrected drafts. Choose another --output.",
     )
-    model, candidates = _model(arguments), _candidates(arguments)
-    size = arguments.pool or (max(CPU_POOL, 5 * count) if jax.default_backend() == "cpu" else len(candidates))
-    pool = [candidates[name] for name in shuffled(candidates, describe(arguments.workdir)[1].get("trained_on"))[:size]]
-    if len(pool) < len(candidates):
-        say(f"Judging {len(pool)} of the {len(candidates)} unlabelled images. For all, add --pool={len(candidates)}.")
+    require(output.resolve() != Path.cwd(), "--output is the current folder. Give a new one.")
+    model, (named, ending), learned = _model(arguments), _candidates(arguments), _learned(arguments.workdir)
+    size = arguments.pool or (max(CPU_POOL, 5 * count) if jax.default_backend() == "cpu" else len(named))
+    # Each new model gets another sample.
+    fresh = (name for name in shuffled(named, sorted(learned)) if mark(named[name]) not in learned)
+    pool = {name: named[name] for name in itertools.islice(fresh, size)}
+    if size < len(named):
+        say(f"Judging {len(pool)} of the {len(named)} unlabelled images. For all, add --pool={len(named)}.")
     judged = suggestions.judge_all(model, pool)
     require(judged, "There is no unlabelled image that can be read. Give a folder of them in --images.")
     chosen = suggestions.choose(judged, count)
-    suggestions.write(model, chosen, output)
+    suggestions.write(model, chosen, output, ending)
     tables.show_suggestions(chosen)
     message = f"Wrote {len(chosen)} images to {output}, with drafts of their masks to correct"
     return _finished(message, Counts(len(chosen), 0, len(pool) - len(judged)))
@@ -122,17 +125,18 @@ def _finished(message: str, counts: Counts) -> int:
     return 1 if counts.skipped else 0
 
 
-def _candidates(arguments: Namespace) -> dict[str, Example]:
-    """By name: the images without labels as the folders are now, each picture once."""
-    if arguments.images:
-        examples: Sequence[Example] = folder.unlabeled(arguments.images, "--images", [arguments.output])
-    else:
-        try:
-            examples = without_labels(Workdir(arguments.workdir))
-        except UserError as error:
-            raise UserError(f"The run's own images cannot be read, so give --images. ({error})") from error
-    copies = {example for group in same_bytes(examples) for example in group[1:]}
-    return {example.name: example for example in examples if example not in copies}
+def _candidates(arguments: Namespace) -> tuple[dict[str, Example], str]:
+    """By name, and what a draft's name ends in."""
+    try:
+        config, record = Workdir(arguments.workdir).stored()
+        return candidates.of_run(config, record, arguments.images), candidates.draft_ending(config)
+    except UserError as error:
+        require(arguments.images, f"The run's own images cannot be read, so give --images. ({error})")
+    return candidates.of_folder(arguments.images), "_mask"
+
+
+def _learned(workdir: Path) -> set[str]:
+    return set(describe(workdir)[1].get("trained_on", ()))
 
 
 def _typical_image(workdir: Workdir) -> np.ndarray | None:
@@ -177,6 +181,8 @@ def _given_examples(arguments: Namespace, classes: Classes) -> Sequence[Example]
     if len(examples) < len(paired):
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
     survey.check_fit(examples, classes, f"the masks in {arguments.masks}")
+    if (learned := _learned(arguments.workdir)) and (seen := sum(mark(example) in learned for example in examples)):
+        warn(f"the model learned from {seen} of these {len(examples)} images, so the score is too high.")
     return examples
 
 

@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from semseg_jax.console import say
 from semseg_jax.data.classes import MAX_CLASSES, Classes
 from semseg_jax.data.examples import FileExample
 from semseg_jax.data.images import Size
@@ -91,7 +92,7 @@ def _of_labelme(content: dict[str, Any], path: Path) -> Drawing:
         for s in content["shapes"]
     ]
     size = content.get("imageHeight"), content.get("imageWidth")
-    return Drawing("labelme", path, content.get("imagePath") or "", size, shapes)
+    return Drawing("labelme", path, str(content.get("imagePath") or ""), size, shapes)
 
 
 def _of_coco(content: dict[str, Any], path: Path) -> list[Drawing]:
@@ -105,8 +106,10 @@ def _of_coco(content: dict[str, Any], path: Path) -> list[Drawing]:
         shapes[annotation["image_id"]].append((values[category], names[category], annotation.get("segmentation")))
     images = {image["id"]: image for image in content["images"]}
     require(len(images) == len(content["images"]), f"{path} gives several images one id. Export it again.")
+    if bare := len(images.keys() - shapes.keys()):
+        say(f"{bare} of the {len(images)} images in {path} have no shapes, and count as unlabelled.")
     return [
-        Drawing("coco", path, images[id]["file_name"], (images[id].get("height"), images[id].get("width")), own)
+        Drawing("coco", path, images[id]["file_name"].strip(), (images[id].get("height"), images[id].get("width")), own)
         for id, own in shapes.items()
     ]
 

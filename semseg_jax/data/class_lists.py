@@ -9,7 +9,7 @@ from semseg_jax.data.classes import IGNORED_LABEL, Key, is_color, key_of, normal
 from semseg_jax.data.lists import fields, read_lines
 from semseg_jax.errors import require, some
 
-HEADINGS = ("name", "names", "class", "classes", "class name", "class_name", "class_names", "label", "labels")
+HEADING = re.compile(r"(?i)((class|category|label)[ _-]?)?names?|class(es)?|categor(y|ies)|labels?|klassen?")
 FORMS = "Write one class a line: its name alone, in the order of the mask values, or as cat=7 or cat=#ff0000."
 
 ATOM = r"(?:#[0-9a-fA-F]{6}|\d{1,5})"
@@ -36,6 +36,7 @@ def read(setting: str) -> list[Listed]:
     lines = [line for _, line in read_lines(Path(setting), "data.classes")] if is_class_file(setting) else [setting]
     require(not lines[0].startswith("{") and lines[0] != "[", f"data.classes: {setting} is JSON. {FORMS}")
     require(len(lines) <= 1000, f"data.classes: {setting} has {len(lines)} lines, and 255 classes are the most.")
+    lines = lines[1:] if len(lines) > 1 and re.fullmatch(r"\D*:", lines[0]) else lines  # as YOLO's `names:`
     listed = _of_entries(_entries(lines[0]), setting) if len(lines) == 1 else _of_lines(lines, setting)
     listed = [entry for entry in listed if entry != (IGNORED_LABEL, ())]  # LabelMe's, which has no index
     for what, items in (("names", [e.name for e in listed]), ("gives the value", [k for e in listed for k in e.keys])):
@@ -62,7 +63,7 @@ def _of_lines(lines: list[str], setting: str) -> list[Listed]:
         order = "".join(word[0] for word in fields(lines[0].lower(), "\t;,") if word in ("r", "b", "red", "blue"))
         require(not has_heading or order != "br", f"data.classes: put the colours of {setting} in the order r, g, b.")
         return table
-    require(lines[0].lower().strip('",; ') not in HEADINGS, f"data.classes: {setting} has a heading. {FORMS}")
+    require(not HEADING.fullmatch(lines[0].strip('",; ')), f"data.classes: {setting} has a heading. {FORMS}")
     rows = [_entries(line) for line in lines]
     for line, row in zip(lines, rows, strict=True):
         require(
@@ -82,7 +83,7 @@ def _of_entries(entries: list[str], setting: str) -> list[Listed]:
 
 def _table(rows: list[str], setting: str) -> list[Listed]:
     """Nothing, unless every row has a value or a colour."""
-    numbered = all(re.match(r"\d+[.)]\s*\D", row) for row in rows)
+    numbered = rows and all(re.match(r"\d+[.)]\s*\D", row) for row in rows)
     require(not numbered, f"data.classes: the names in {setting} are numbered, perhaps not by their values. {FORMS}")
     could_be = all(re.search(ATOM, row) and "|" not in row for row in rows)
     table = [_of_row(row, setting) for row in rows if could_be]

@@ -13,7 +13,7 @@ from semseg_jax.data.domains import TARGET, Domains, speaking_of_target
 from semseg_jax.data.examples import Example, Source, WithOwnClasses
 from semseg_jax.data.findings import Findings, inspect, of_duplicates
 from semseg_jax.data.held_out import History, mark
-from semseg_jax.data.inference import infer_classes
+from semseg_jax.data.inference import check_ignored, infer_classes
 from semseg_jax.data.roles import SCORED, Roles, assign_roles, in_use
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.data.summaries import MaskSummary
@@ -175,6 +175,7 @@ def _classes(source: Source, settings: DataSettings, summaries: Summaries) -> Cl
     listed = class_lists.read(settings.classes)
     if source.classes is None:
         return infer_classes(summaries, listed, settings.ignore)
+    check_ignored(settings.ignore, source.classes.names)
     classes = source.classes.ignoring(settings.ignore)
     require(
         len(listed) in (0, len(classes)) and not any(entry.keys for entry in listed),

@@ -32,9 +32,16 @@ def same_bytes(examples: Iterable[Example]) -> list[list[FileExample]]:
 
 def _split(groups: list[list[FileExample]], feature: Callable[[Path], Hashable]) -> list[list[FileExample]]:
     members = [(number, example) for number, group in enumerate(groups) for example in group]
+
+    def of(path: Path) -> Hashable:
+        try:
+            return feature(path)
+        except OSError:  # It is like no other, and is reported where it is read.
+            return object()
+
     apply = read_ahead if feature is digest else map
     parts = collections.defaultdict(list)
-    for (number, example), value in zip(members, apply(feature, [e.image_path for _, e in members]), strict=True):
+    for (number, example), value in zip(members, apply(of, [e.image_path for _, e in members]), strict=True):
         parts[number, value].append(example)
     return [part for part in parts.values() if len(part) > 1]
 

@@ -43,11 +43,12 @@ def read(summaries: Summaries, names: int, ignore: Sequence[Key]) -> Reading:
     palette = common_palette(summaries)
     if palette is None:
         _refuse_differing_palettes(summaries)
+    elif palette and strays.are_antialiased([summary for summary in summaries if summary.kind == "palette"]):
+        palette = None  # A drawing that was reduced to a palette has no indices of its own.
     colored = [s for s in summaries if s.kind == "color" or (s.kind == "palette" and palette is None)]
     colored += _grey_among_colors(summaries, bool(colored), palette or {})
-    numbered = (
-        [summary for summary in summaries if not any(summary is other for other in colored)] if colored else summaries
-    )
+    places = set(map(id, colored))
+    numbered = [summary for summary in summaries if id(summary) not in places]
     palette, ignore = palette or {}, [*ignore, *(value for value, color in (palette or {}).items() if color in ignore)]
     if not colored:
         return _with_palette(_of_numbers(numbered, names, ignore), palette)
@@ -140,11 +141,21 @@ def _of_colors(
         colors = [key_of(voc_color(value)) for value in sorted(values)]
     else:
         colors = [*first, *sorted({*colors} - {*first}, key=lambda color: color_of(color)[::-1])]
+    _refuse_twins(colors, names)
     seams = [color for color in map(key_of, strays.seams(summaries)) if color in colors]
     colors, ignore = _settled(colors, seams, names, summaries), [*ignore, *seams]
     found = [Found(index, (color, *grey_values([color]))) for index, color in enumerate(colors)]
     own = {key for one in found for key in one.keys}
     return Reading(found, tuple(key for key in ignore if key not in own), "rgb", True)
+
+
+def _refuse_twins(colors: list[str], names: int) -> None:
+    for this, that in itertools.combinations(colors[: MAX_CLASSES + 1], 2):
+        shades = np.array([color_of(this), color_of(that)])
+        require(
+            names == len(colors) or np.ptp(shades, axis=0).max() >= strays.SLIP or shades.max() < 4 * GAP,
+            f"The colours {this} and {that} are nearly alike, and may be one class or two. {SETTLE}",
+        )
 
 
 def _settled(found: list[K], seams: list[K], names: int, summaries: Summaries) -> list[K]:
@@ -235,7 +246,7 @@ def _of_numbers(summaries: Summaries, names: int, ignore: Sequence[Key], more: I
         ignore = [*ignore, *(value for value in seams if value not in levels)]
         return Reading([Found(value, (value,)) for value in levels], tuple(ignore), "grey", not indexed)
     if IGNORE not in ignore:
-        _refuse_white_objects(summaries)
+        _refuse_white_objects(summaries, found, names)
     values = [value for value in found if value != IGNORE]
     _check_count(values, names or 0, summaries)
     if names and values != list(range(min(values, default=0), min(values, default=0) + names)):
@@ -276,16 +287,19 @@ def _scales(summaries: Summaries, firm: list[int]) -> list[list[int]] | None:
     return None
 
 
-def _refuse_white_objects(summaries: Summaries) -> None:
+def _refuse_white_objects(summaries: Summaries, found: list[int], names: int) -> None:
     """A few more values make grey levels look like indices. Ignoring 255 would then silently drop a whole class."""
     white = [summary for summary in summaries if IGNORE in summary.values and summary.kind != "palette"]
-    mostly_levels = 2 * sum(are_levels(summary.values.tolist()) for summary in white) > len(white)
     ignored = sum(int(summary.pixels[summary.values == IGNORE].sum()) for summary in white)
     objects = sum(int(summary.pixels[~np.isin(summary.values, (0, IGNORE))].sum()) for summary in summaries)
-    odd = [summary for summary in summaries if len(summary.values) > 1 and not are_levels(summary.values.tolist())]
-    shown = [f"{summary.origin} has {some(summary.values.tolist(), 6)}" for summary in odd]
+    signs = (
+        2 * sum(are_levels(summary.values.tolist()) for summary in white) > len(white),
+        ignored > 10 * objects,
+        white and all(value >= 4 * GAP for value in found if value),
+        IGNORE in found and names == len(found),
+    )
     require(
-        not mostly_levels and ignored <= 10 * objects,
-        f"The value 255 looks like a class, but some masks hold other values: {some(shown, 2) or 'they differ'}. "
-        f"If it marks pixels to ignore, set data.ignore=255. Otherwise: {SETTLE}",
+        not any(signs),
+        f"The masks hold {some(found, 12)}, and the value 255 looks like a class. If it is one, say what each value "
+        "stands for in data.classes, as in background=0,cat=254|255. If it is to be ignored, set data.ignore=255.",
     )

@@ -132,7 +132,7 @@ class FileExample(Example):
     def _fitted(self, mask: Mask) -> Mask:
         """A mask that fits only the photo's stored pixels was drawn in a program that does not turn photos."""
         size, orientation = images.read_header(self.image_path)
-        if orientation > 4 and size != mask.values.shape == size[::-1]:
+        if orientation > 4 and mask.orientation == 1 and size != mask.values.shape == size[::-1]:
             values = images.upright(mask.values, orientation)
             return mask._replace(values=values, orientation=orientation, follows_photo=True)
         return mask

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from semseg_jax.errors import require
+from semseg_jax.errors import UserError, require
 
 JPEG = (".jpg", ".jpeg", ".jfif")
 # Pillow cannot read HEIC. It is listed so that such photos are reported, not passed over in silence.
@@ -57,8 +57,8 @@ def find_images(folder: Path, key: str, outside: Sequence[Path] = ()) -> list[Pa
 
 
 def refuse_volumes(folder: Path, key: str) -> None:
-    for path in find(folder, key, VOLUMES)[:1]:
-        require(False, f"{key}: {path} is a volume or an array, which cannot be read. Save each slice as a PNG.")
+    if found := find(folder, key, VOLUMES):
+        raise UserError(f"{key}: {found[0]} is a volume or an array, which cannot be read. Save each slice as a PNG.")
 
 
 def stems(paths: Sequence[Path], root: Path) -> dict[Path, str]:

@@ -1,5 +1,6 @@
 """Looking at every file of a run: which stop it, which are left out, and what the user should know."""
 
+import collections
 import dataclasses
 from collections.abc import Collection, Mapping
 
@@ -10,6 +11,8 @@ from semseg_jax.data.examples import Example
 from semseg_jax.data.roles import SCORED, Roles
 from semseg_jax.data.summaries import MaskSummary, summarize
 from semseg_jax.errors import some
+
+MOST_COPIES = 3
 
 
 @dataclasses.dataclass
@@ -28,7 +31,7 @@ def inspect(
     roles: Roles, long_sides: Mapping[str, int], decoded: Collection[str], is_own_folder: bool
 ) -> tuple[dict[str, MaskSummary], Findings]:
     """The summary of each mask that can be used. Of the unlabelled images, those not `decoded` are only opened."""
-    thumbnails: dict[str, np.ndarray | None] = {}
+    thumbnails: dict[str, np.ndarray] = {}
     summaries: dict[str, MaskSummary] = {}
     findings, only_opened = Findings(), {e for key, e in roles["unlabeled"].items() if key not in decoded}
     for role, examples in roles.items():
@@ -48,33 +51,30 @@ def inspect(
             findings.faults += faults.values()
     findings.faults += survey.turning_faults(list(summaries.values()))
     if is_own_folder:
-        findings.lookalikes = _showing_scored_images(roles, thumbnails, summaries)
-    if findings.lookalikes:
-        names = [key.partition("/")[2] for key in findings.lookalikes]
-        findings.notes.append(f"{len(names)} images look just like a scored one, and are left out: {some(names)}.")
+        _leave_out_lookalikes(roles, thumbnails, findings)
     return summaries, findings
 
 
-def _showing_scored_images(
-    roles: Roles, thumbnails: Mapping[str, np.ndarray | None], summaries: Mapping[str, MaskSummary]
-) -> list[str]:
-    """A fixed camera's photos can differ by just a small defect, so a labelled one must have a like mask too."""
+def _leave_out_lookalikes(roles: Roles, thumbnails: Mapping[str, np.ndarray], findings: Findings) -> None:
+    """A photo has a few copies at most. If many look like it, the camera is fixed, and they differ in what matters."""
     scored = [key for role in SCORED for key in roles[role] if key in thumbnails and key not in roles["unlabeled"]]
-    trained = [key for role in ("labeled", "unlabeled") for key in roles[role] if key in thumbnails]
     if not scored:
-        return []
-
-    def has_like_mask(key: str, other: str) -> bool:
-        own, theirs = (np.sort(s.pixels[s.flat > 0]) / s.pixels.sum() for s in (summaries[key], summaries[other]))
-        return own.shape == theirs.shape and np.allclose(own, theirs, rtol=0.05, atol=0)
-
-    matches = duplicates.lookalikes(*([np.asarray(thumbnails[key]) for key in keys] for keys in (trained, scored)))
-    found = [
-        key
-        for key, others in zip(trained, matches, strict=True)
-        if any(key in roles["unlabeled"] or has_like_mask(key, scored[other]) for other in others)
-    ]
-    return found if roles["labeled"].keys() - {*found} else [key for key in found if key not in roles["labeled"]]
+        return
+    turns = [np.rot90(side, k) for key in scored for side in (thumbnails[key], thumbnails[key].T) for k in range(4)]
+    alike = collections.defaultdict(set)
+    for key, found in zip(thumbnails, duplicates.lookalikes(list(thumbnails.values()), turns), strict=True):
+        for place in found:
+            alike[scored[place // 8]].add(key)
+    copies = {key for own, keys in alike.items() if len(keys - {own}) <= MOST_COPIES for key in keys}
+    copies &= roles["unlabeled"].keys() | (roles["labeled"].keys() if roles["labeled"].keys() - copies else set())
+    findings.lookalikes = sorted(copies)
+    if names := [key.partition("/")[2] for key in findings.lookalikes]:
+        findings.notes.append(f"{len(names)} images look just like a scored one, and are left out: {some(names)}.")
+    if any(len(keys) > MOST_COPIES + 1 for keys in alike.values()):
+        findings.notes.append(
+            "many images look alike, as a fixed camera's do, and all are kept. If they are frames of one video or "
+            "copies of one photo, the score is too high: give other scenes as data.val_images."
+        )
 
 
 def of_duplicates(examples: list[Example]) -> list[str]:

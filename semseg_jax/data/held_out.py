@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from semseg_jax.data.duplicates import digest
-from semseg_jax.data.examples import Example, FileExample
+from semseg_jax.data.examples import Example, FileExample, read_ahead
 from semseg_jax.data.settings import DataSettings
 from semseg_jax.errors import UserError, require
 from semseg_jax.storage import cache_folder, read_json, write_json
@@ -24,7 +24,9 @@ class History(NamedTuple):
 
 def mark(example: Example) -> str:
     """Stands for an image under any name, and says nothing about it."""
-    return digest(example.image_path)[:12] if isinstance(example, FileExample) else ""
+    with contextlib.suppress(OSError):  # Such a file is reported where it is read.
+        return digest(example.image_path)[:12] if isinstance(example, FileExample) else ""
+    return ""
 
 
 def choose(masked: dict[str, Example], settings: DataSettings, listed: set[str], history: History) -> set[str]:
@@ -33,19 +35,20 @@ def choose(masked: dict[str, Example], settings: DataSettings, listed: set[str],
     if history.val:
         return masked.keys() & history.val
     wanted = min(max(round(settings.val_fraction * len(masked)), 1), len(masked) - 1)
-    learned = {key for key, example in masked.items() if history.trained_on and mark(example) in history.trained_on}
-    eligible = masked.keys() - listed - learned or masked.keys() - listed or set(masked)
     if settings.name != "folder":
-        return set(shuffled(eligible, "val")[:wanted])
-    path = _record(settings)
-    val, train = _saved(path)
-    chosen = val & eligible
-    if 2 * len(chosen) < wanted:  # The folder has outgrown its split.
-        candidates = eligible - train - chosen or (set() if chosen else eligible)
+        return set(shuffled(masked.keys() - listed or masked, "val")[:wanted])
+    marks, path = dict(zip(masked, read_ahead(mark, masked.values()), strict=True)), _record(settings)
+    unlisted, (val, train) = masked.keys() - listed or set(masked), _saved(path)
+    eligible = {key for key in unlisted if marks[key] not in history.trained_on} or unlisted
+    chosen = {key for key in eligible if marks[key] in val}
+    # The folder may have outgrown its split. But new masks may be a starting model's drafts, and would flatter it.
+    if not chosen or (2 * len(chosen) < wanted and not history.trained_on):
+        candidates = {key for key in eligible - chosen if marks[key] not in train} or (set() if chosen else eligible)
         chosen |= set(shuffled(candidates, "val")[: wanted - len(chosen)])
     chosen = set(shuffled(chosen, "val")[: len(masked) - 1])
+    val |= {marks[key] for key in chosen}
     with contextlib.suppress(OSError):
-        write_json(path, {"val": sorted(val | chosen), "train": sorted((train | masked.keys()) - val - chosen)})
+        write_json(path, {"val": sorted(val), "train": sorted((train | {*marks.values()}) - val)})
     return chosen
 
 

@@ -82,7 +82,10 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def read_image(path: Path, long_side: int = 0) -> np.ndarray:
     """RGB uint8 [H, W, 3], upright, and resized to `long_side` unless that is 0."""
     with opened(path) as image:
-        require(image.mode not in ("F", "I"), f"{path} holds 32-bit or signed values. Save it with 8 or 16 bits.")
+        require(
+            image.mode not in ("F", "I") or image.format == "PPM",
+            f"{path} holds 32-bit or signed values. Save it with 8 or 16 bits.",
+        )
         orientation, size = header_of(image).orientation, working_size((image.height, image.width), long_side)
         if (deep := sixteen_bits(image, path)) is not None:
             pixels = _eight_bits(deep[..., :3] if deep.ndim == 3 else deep)
@@ -97,7 +100,7 @@ def read_image(path: Path, long_side: int = 0) -> np.ndarray:
 
 def sixteen_bits(image: ImageFile.ImageFile, path: Path) -> np.ndarray | None:
     """The grey, RGB or RGBA values of a file that has 16 bits. Of colours, Pillow would keep only the upper byte."""
-    if image.mode.startswith("I;16"):
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return np.asarray(image).astype(np.uint16, copy=False)
     if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0][3]):
         pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -112,8 +115,10 @@ def _eight_bits(values: np.ndarray) -> np.ndarray:
     upper, lower = (values >> 8).astype(np.uint8), values.astype(np.uint8)
     if not upper.any():
         return lower
-    was_eight_bits = not lower.any() or np.array_equal(upper, lower)
-    return upper if was_eight_bits else cv2.convertScaleAbs(values, alpha=255 / int(values.max()))
+    if not lower.any() or np.array_equal(upper, lower):  # These were stretched from 8 bits.
+        return upper
+    white = min(int(values.max()), max(2 * float(np.percentile(values[::4, ::4], 99.9)), 255))  # Not a hot pixel's.
+    return cv2.convertScaleAbs(values, alpha=255 / white)
 
 
 def working_size(size: Sequence[int], long_side: int) -> Size:

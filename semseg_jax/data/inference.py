@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from semseg_jax.console import warn
 from semseg_jax.data import encodings
@@ -23,7 +23,7 @@ from semseg_jax.data.classes import (
 from semseg_jax.data.encodings import Found, Reading
 from semseg_jax.data.masks import NAMED
 from semseg_jax.data.summaries import MaskSummary
-from semseg_jax.errors import require, some
+from semseg_jax.errors import nearest, require, some
 from semseg_jax.state import IGNORE
 
 
@@ -31,6 +31,7 @@ def infer_classes(summaries: Sequence[MaskSummary], listed: Sequence[Listed], ig
     ignore = in_order([*ignore, *(key for entry in listed if entry.name == IGNORED_LABEL for key in entry.keys)])
     listed = [entry for entry in listed if entry.name != IGNORED_LABEL]
     named, drawn = ([s for s in summaries if (s.kind in NAMED) == is_named] for is_named in (True, False))
+    check_ignored(ignore, [*(entry.name for entry in listed), *(label for s in named for label in s.names)])
     if not drawn:
         return _classes(*_of_labels(named, listed, ignore))
     require(
@@ -47,6 +48,15 @@ def infer_classes(summaries: Sequence[MaskSummary], listed: Sequence[Listed], ig
             warn(f"colours have no order of their own. Check this, or put it right in data.classes: {example}")
     classes = _classes(reading, [entry.name for entry in listed] or [default_name(f.keys[0]) for f in reading.classes])
     return classes.ignoring([key for key in ignore if key in map(normal, classes.names)])
+
+
+def check_ignored(ignore: Sequence[Key], names: Sequence[str]) -> None:
+    known = {*map(normal, names), *BACKGROUND_LABELS}
+    for key in ignore:
+        require(
+            isinstance(key, int) or is_color(key) or normal(key) in known,
+            f"data.ignore: no class or label is called {key}.{nearest(str(key), names)} Check its spelling.",
+        )
 
 
 def default_name(key: Key) -> str:
@@ -104,25 +114,42 @@ def _of_labels(
     summaries: Sequence[MaskSummary], listed: Sequence[Listed], ignore: Sequence[Key]
 ) -> tuple[Reading, list[str]]:
     """The background comes first. Without a list, COCO's categories go by their ids, and LabelMe's by the alphabet."""
-    spelling: dict[Key, str] = {}
-    ids = collections.defaultdict(set)
+    labels = _labels(summaries)
+    ignore = [label for key in ignore if key != IGNORE for label in _as_labels([key], labels, "data.ignore")]
+    entries = [
+        Listed(name, _as_labels(keys, labels, "data.classes", normal(name) in labels)) for name, keys in listed
+    ] or [Listed(name, ()) for _, name in sorted(labels.values(), key=lambda label: (label[0], normal(label[1])))]
+    entries = [entry for entry in entries if normal(entry.name) not in ignore]
+    backgrounds = (e for e in entries if 0 in e.keys or normal(e.name) in BACKGROUND_LABELS)
+    background = next(backgrounds, Listed("background", ()))
+    others = [entry for entry in entries if entry != background]
+    values = [labels.get(normal(entry.name), (0, ""))[0] for entry in others]
+    if len({0, IGNORE, *values}) < len(others) + 2:  # They have no ids, or none that a mask could hold.
+        values = [value for value in range(1, len(others) + 2) if value != IGNORE][: len(others)]
+    is_sparse = not {0, *BACKGROUND_LABELS}.isdisjoint(ignore)
+    valued = [(0, background), *zip(values, others, strict=True)][is_sparse:]
+    found = [Found(value, (value, *filter(None, entry.keys))) for value, entry in valued]
+    return Reading(found, (*ignore, *[0] * is_sparse, IGNORE), "shapes", False), [entry.name for _, entry in valued]
+
+
+def _labels(summaries: Sequence[MaskSummary]) -> dict[Key, tuple[int, str]]:
+    """Each label's COCO id, or 0, and its first spelling."""
+    labels: dict[Key, tuple[int, str]] = {}
     for summary in summaries:
         for value, name in zip(summary.values.tolist(), summary.names, strict=True):
-            if normal(name) not in ("", IGNORED_LABEL, *BACKGROUND_LABELS, *ignore):
-                spelling.setdefault(normal(name), name.strip())
-                ids[normal(name)].add(value if summary.kind == "coco" else 0)
-    order = sorted(spelling, key=lambda label: (min(ids[label]), label))
-    entries = [e for e in listed if normal(e.name) not in ignore] or [Listed(spelling[label], ()) for label in order]
-    background = [e for e in entries if 0 in e.keys or normal(e.name) in BACKGROUND_LABELS]
-    if listed and not background and not {normal(entries[0].name), *entries[0].keys} & spelling.keys():
-        background = entries[:1]
-    others = [entry for entry in entries if entry not in background[:1]]
-    own_ids = [min(ids.get(normal(entry.name), {0})) for entry in others]
-    are_usable = len({0, IGNORE, *own_ids}) == len(others) + 2
-    values = own_ids if are_usable else [value for value in range(1, len(others) + 2) if value != IGNORE][: len(others)]
-    valued = list(zip(values, others, strict=True))
-    if not {0, *BACKGROUND_LABELS} & {*ignore}:
-        valued.insert(0, (0, background[0] if background else Listed("background", ())))
-    found = [Found(value, (value, *(key for key in e.keys if isinstance(key, str)))) for value, e in valued]
-    unlabeled = [] if valued and valued[0][0] == 0 else [0]
-    return Reading(found, (*ignore, *unlabeled, IGNORE), "shapes", False), [entry.name for _, entry in valued]
+            if normal(name) not in ("", IGNORED_LABEL, *BACKGROUND_LABELS):
+                labels.setdefault(normal(name), (value if summary.kind == "coco" else 0, name.strip()))
+    return labels
+
+
+def _as_labels(keys: Sequence[Key], labels: Collection[Key], setting: str, is_label: bool = False) -> tuple[Key, ...]:
+    """A number is a label that reads so, or 0 the background. Beside a name that `is_label`, it adds nothing."""
+    own = [str(key) if str(key) in labels else key for key in keys]
+    own = [key for key in own if not (is_label and isinstance(key, int))]
+    numbers = [key for key in own if isinstance(key, int) and key]
+    require(
+        not numbers,
+        f"{setting} has the value {some(numbers)}, but annotations know their classes by name: {some(list(labels))}. "
+        "Write names, as in pet=cat|dog.",
+    )
+    return tuple(own)

@@ -13,6 +13,7 @@ from semseg_jax.data.files import SUFFIXES
 from semseg_jax.errors import require, some
 
 MAX_BYTES = 64 << 20
+COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}[\s,;:=]+\S)")  # A line may start with a colour.
 
 
 def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
@@ -22,7 +23,7 @@ def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=2.0).best()
     require(text is not None, f"{key}: {path} is not Unicode text. Save it as UTF-8.")
     lines = [_visible(line).strip() for line in str(text).splitlines()]
-    kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip(',;" \t') and line[0] != "#"]
+    kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip(',;" \t') and not COMMENT.match(line)]
     require(all(len(line) < 100_000 for _, line in kept), f"{key}: {path} has a line too long for a list of names.")
     require(kept, f"{key}: {path} is empty. It should hold one name a line.")
     return kept

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 
 from semseg_jax.data import images
 from semseg_jax.errors import require
@@ -70,7 +71,9 @@ def read_mask(path: Path) -> Mask:
         if image.format == "JPEG":
             mask = _of_jpeg(np.asarray(image.convert("RGB")), path)
         elif image.mode == "P":
-            mask = _of_palette(np.asarray(image), image.getpalette() or [])
+            mask = _of_palette(np.asarray(image), _palette(image))
+        elif image.mode == "L" and getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0:
+            mask = Mask(~np.asarray(image))  # ImageJ's inverting table changes how the values look, not what they are.
         else:
             mode = {"1": "L", "LA": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(image.mode)
             pixels = np.asarray(image.convert(mode) if mode else image) if deep is None else deep
@@ -84,12 +87,23 @@ def _of_jpeg(rgb: np.ndarray, path: Path) -> Mask:
     return Mask(grey, lossy=True)
 
 
-def _of_palette(indices: np.ndarray, palette: list[int]) -> Mask:
+def _palette(image: Image.Image) -> np.ndarray:
+    """256 colours. A transparent one is black, unless black is another in use."""
+    image.apply_transparency()
+    rgba = np.zeros((256, 4), np.uint8)
+    own = np.reshape(image.getpalette("RGBA") or [], (-1, 4))
+    rgba[: len(own)] = own
+    colors, is_clear = packed(rgba), rgba[:, 3] == 0
+    shows_black = (colors[(np.array(image.histogram()) > 0) & ~is_clear] == 0).any()
+    return colors if shows_black else np.where(is_clear, 0, colors)
+
+
+def _of_palette(indices: np.ndarray, colors: np.ndarray) -> Mask:
     """A palette of nothing but greys is how some programs store a grey image."""
-    colors = packed(np.reshape(palette + [0] * (768 - len(palette)), (256, 3)))
     if np.isin(colors, GREYS).all():
         used = colors[count_values(indices) > 0]
-        return Mask((colors & 255).astype(np.uint8).take(indices) if len(set(used)) == len(used) else indices)
+        are_levels = len(set(used)) == len(used) and not np.array_equal(colors, GREYS[::-1])
+        return Mask((colors & 255).astype(np.uint8).take(indices) if are_levels else indices)
     return Mask(indices, "palette", colors)
 
 
@@ -112,16 +126,18 @@ def _of_channels(pixels: np.ndarray, path: Path) -> Mask:
 def _on_black(rgba: np.ndarray, path: Path) -> np.ndarray:
     """Transparent pixels are the background. If all that was painted is black, the alpha channel is the mask."""
     rgb, alpha = rgba[..., :3], rgba[..., 3]
+    if not alpha.any() and (rgb == rgb[0, 0]).all():  # Nothing was painted.
+        return np.zeros_like(rgb)
     if alpha.min() == alpha.max() or np.array_equal(alpha, rgb[..., 0]):
         return rgb
-    black = ~rgb.any(-1) & (alpha > alpha.max() // 2)
+    black = ~rgb.any(-1) & (alpha > alpha.max() // 4)
     if not rgb[alpha > 0].any():
         return alpha[..., None].repeat(3, -1)
     require(
         not (black.any() and alpha.min() == 0),
         f"{path} has both black and transparent pixels, so its background is unclear. Save it without transparency.",
     )
-    return np.where((alpha > alpha.max() // 2)[..., None], rgb, 0)
+    return np.where((alpha > alpha.max() // 4)[..., None], rgb, 0)
 
 
 def as_mask(values: np.ndarray, name: str) -> np.ndarray:

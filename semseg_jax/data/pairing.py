@@ -14,9 +14,8 @@ from semseg_jax.errors import UserError, refuse, require, some
 
 MASK_WORDS = "masks?|labels?|labelids|seg|segmentations?|gt|groundtruth|ground_truth|ann|annot|annotations?|anno"
 IMAGE_WORDS = "images?|imgs?|photos?|rgb|sat|jpegimages"
-MASK_MARK = re.compile(rf"^({MASK_WORDS})[-_. ]+|([-_. ]+({MASK_WORDS}|l|m))+$|(?<=\d)mask$")
-IMAGE_MARK = re.compile(rf"^({IMAGE_WORDS})[-_. ]+|[-_. ]+({IMAGE_WORDS})$")
-MASK_FOLDER, ANY_FOLDER = re.compile(MASK_WORDS), re.compile(f"{MASK_WORDS}|{IMAGE_WORDS}")
+MASK_MARKS = rf"^({MASK_WORDS})([-_. ]+|(?=\d))", rf"[-_. ]+({MASK_WORDS}|l|m)$|(?<=\d)mask$"  # before and after a name
+IMAGE_MARKS = rf"^({IMAGE_WORDS})([-_. ]+|(?=\d))", rf"[-_. ]+({IMAGE_WORDS})$"
 
 
 class Pairs(NamedTuple):
@@ -43,15 +42,15 @@ def match(images: Path, masks: Path, keys: tuple[str, str], outside: Sequence[Pa
     photos = files.find_images(images, keys[0], outside)
     drawings, faults = _drawings(masks, keys[1], outside)
     if images.resolve() == masks.resolve():
-        pictures = [] if drawings else [path for path in photos if _is_marked(path.relative_to(images))]
+        pictures = _among_photos(photos, images, drawings)
         photos = sorted({*photos} - {*pictures})
     else:
         pictures = _mask_files(masks, keys[1], outside, drawings)
     if not (pictures or drawings or faults):
         files.refuse_volumes(root, keys[1])
         raise UserError(
-            f"{keys[1]}: {masks} holds no masks. Give PNGs named as the images are, LabelMe's files or a COCO file. "
-            "Beside its image, a mask needs a name such as photo_mask.png."
+            f"{keys[1]}: {masks} holds no masks that can be read. Give PNGs named as the images are, LabelMe's files "
+            "or a COCO file. Beside its image, a mask needs a name such as photo_mask.png."
         )
     names, claims = files.names(photos, images), collections.defaultdict(list)
     finder, absent = _Finder({path: path.relative_to(images).as_posix() for path in photos}), []
@@ -115,12 +114,28 @@ def _mask_files(masks: Path, key: str, outside: Sequence[Path], drawings: Sequen
     ]
 
 
-def _is_marked(relative: Path) -> bool:
-    """Whether a file among the images is a mask. A JPEG there is a photo, whatever it shows."""
-    by_folder = any(MASK_FOLDER.fullmatch(files.folded(part)) for part in relative.parts[:-1])
-    return by_folder or (
-        relative.suffix.lower() not in files.JPEG and bool(MASK_MARK.search(files.folded(relative.stem)))
-    )
+def _among_photos(paths: Sequence[Path], root: Path, drawings: Sequence[Drawing]) -> list[Path]:
+    """The masks in a folder of both. A marked JPEG without an unmarked partner is a photo, whatever it shows."""
+    stems = {(path.parent, files.folded(path.stem)) for path in paths}
+    annotated = {(drawing.file.parent, files.folded(drawing.file.stem)) for drawing in drawings}
+
+    def is_mask(path: Path) -> bool:
+        own, *bare = _unmarked(files.folded(path.stem), MASK_MARKS)
+        if any(re.fullmatch(MASK_WORDS, files.folded(part)) for part in path.relative_to(root).parts[:-1]):
+            return True
+        if (path.parent, own) in annotated or not re.search(MASK_WORDS, own):  # `_L` may well mean left.
+            return False
+        has_partner = any((path.parent, stem) in stems for stem in bare)
+        return has_partner or bool(bare and not drawings and path.suffix.lower() not in files.JPEG)
+
+    return list(filter(is_mask, paths))
+
+
+def _unmarked(stem: str, marks: tuple[str, str]) -> list[str]:
+    """The name itself, and then with fewer and fewer of its marks."""
+    before, after = marks
+    shorter = [stem, once := re.sub(after, "", stem), re.sub(after, "", once)]
+    return list(dict.fromkeys([*shorter, *(re.sub(before, "", name) for name in shorter)]))
 
 
 class _Finder:
@@ -128,7 +143,7 @@ class _Finder:
 
     def __init__(self, relative: Mapping[Path, str]) -> None:
         self._whole, self._tails = collections.defaultdict(list), collections.defaultdict(list)
-        self._unmarked = collections.defaultdict(list)
+        self._bare = collections.defaultdict(list)
         for path, name in relative.items():
             *folders, last = files.folded(name).split("/")
             stem, telling = last.rpartition(".")[0], _telling(folders)
@@ -136,7 +151,8 @@ class _Finder:
                 self._whole[(*folders, leaf)].append(path)
                 for start in range(len(telling) + 1):
                     self._tails[(*telling[start:], leaf)].append(path)
-            self._unmarked[(*telling, IMAGE_MARK.sub("", stem))].append(path)
+            for leaf in _unmarked(stem, IMAGE_MARKS)[1:]:
+                self._bare[(*telling, leaf)].append(path)
 
     def of(self, mask: Path) -> list[Path]:
         """The images of a mask's name, under the first reading of that name which finds any."""
@@ -152,13 +168,12 @@ class _Finder:
         return next(filter(None, longer), None) or next(filter(None, shorter), [])
 
     def _readings(self, parts: Sequence[str], stem: str) -> Iterator[list[Path] | None]:
-        folders, stem = list(map(files.folded, parts)), files.folded(stem)
-        leaves = (stem, bare := MASK_MARK.sub("", stem))
-        yield from (self._whole.get((*folders, leaf)) for leaf in leaves)
-        yield from (self._tails.get((*_telling(folders), leaf)) for leaf in leaves)
-        yield self._unmarked.get((*_telling(folders), bare))
+        folders, leaves = list(map(files.folded, parts)), _unmarked(files.folded(stem), MASK_MARKS)
+        for index, place in ((self._whole, folders), (self._tails, _telling(folders)), (self._bare, _telling(folders))):
+            yield from (index.get((*place, leaf)) for leaf in leaves)
 
 
 def _telling(folders: Sequence[str]) -> list[str]:
-    """Without those named `images`, `masks` or the like."""
-    return [folder for folder in folders if not ANY_FOLDER.fullmatch(folder)]
+    """Without the words `images`, `masks` and the like."""
+    words = (re.sub(rf"(^|[-_. ]+)({MASK_WORDS}|{IMAGE_WORDS})$", "", folder) for folder in folders)
+    return list(filter(None, words))

@@ -47,11 +47,18 @@ def meant(summaries: Sequence[MaskSummary]) -> set[Color]:
         return set()
     tally = Tally.of(summaries)
     large, blurred = tally.most >= SPECK, (tally.flat == 0) & (2 * tally.soft >= tally.pixels)
+    # A line that touches a soft edge is no part of it, if it outweighs all the rest and divides no two classes.
+    blurred &= (2 * tally.pixels <= tally.pixels[blurred].sum()) | (2 * tally.between >= tally.pixels)
     crisp = np.flatnonzero(large & ~blurred).tolist()
     clean = _without_off_shades(tally, crisp)
     kept = clean if are_apart(tally.shades[clean]) else crisp
     kept += _no_mixtures(tally, kept, np.flatnonzero(large & blurred).tolist())
     return set(map(tuple, tally.shades[kept].tolist()))
+
+
+def are_antialiased(summaries: Sequence[MaskSummary]) -> bool:
+    tally = Tally.of(summaries)
+    return bool(((tally.flat == 0) & (2 * tally.soft >= tally.pixels)).sum() >= 3)
 
 
 def seams(summaries: Sequence[MaskSummary]) -> set[Color]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from semseg_jax.data.classes import check_same_names
 from semseg_jax.errors import require, some
@@ -27,15 +28,15 @@ class ScoredRun(NamedTuple):
         return cls(path, read_json(path / "results.json"), images)
 
     def overlaps(self) -> np.ndarray:
-        """[2, images, classes]: intersections and unions."""
-        counts = np.zeros((2, len(self.images), len(self.results["per_class_iou"])))
+        """[3, images, classes]: intersections, unions and true pixels."""
+        counts = np.zeros((3, len(self.images), len(self.results["per_class_iou"])))
         for row, image in enumerate(self.images):
-            counts[:, row, image["classes"]] = image["intersections"], image["unions"]
+            counts[:, row, image["classes"]] = image["intersections"], image["unions"], image["truths"]
         return counts
 
 
 class Difference(NamedTuple):
-    """Of a run's mIoU from the reference's, in points, with its 95% interval."""
+    """Of a run's mIoU from the reference's, in points, with its 95% interval, over the classes in the masks."""
 
     points: float
     low: float
@@ -52,15 +53,21 @@ def difference(run: ScoredRun, reference: ScoredRun) -> Difference:
     own, theirs = run.overlaps(), reference.overlaps()
     draws = (rng.multinomial(count, np.full(count, 1 / count), RESAMPLES // 20) for _ in range(20))
     differences = np.concatenate([_miou(weights, own) - _miou(weights, theirs) for weights in draws])
-    low, high = np.percentile(differences, (2.5, 97.5)).tolist()
+    # Hesterberg's expanded percentiles: with few images, the plain ones are too close together.
+    tail = special.ndtr(special.stdtrit(count - 1, 0.025) * (count / (count - 1)) ** 0.5) if count > 1 else 0
+    low, high = np.quantile(differences, (tail, 1 - tail)).tolist()
+    (points,) = (_miou(np.ones((1, count)), own) - _miou(np.ones((1, count)), theirs)).tolist()
     verdict = "cannot tell" if low <= 0 <= high or count < LEAST_IMAGES else "better" if low > 0 else "worse"
-    return Difference(run.results["miou"] - reference.results["miou"], low, high, verdict)
+    return Difference(points, low, high, verdict)
 
 
 def _miou(weights: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
-    """For each row of `weights`, which says how often each image is drawn."""
-    intersections, unions = weights @ overlaps
-    return np.asarray(100 * (intersections / np.maximum(unions, 1)).sum(1) / np.maximum((unions > 0).sum(1), 1))
+    """For each row of `weights`, which says how often each image is drawn.
+
+    A class that no mask shows stays out, or one stray pixel of it would cost one run a whole class and not the other.
+    """
+    intersections, unions, truths = weights @ overlaps
+    return np.asarray(100 * (intersections / np.maximum(unions, 1)).sum(1) / np.maximum((truths > 0).sum(1), 1))
 
 
 def _check_comparable(run: ScoredRun, reference: ScoredRun) -> None:
@@ -75,5 +82,6 @@ def _check_comparable(run: ScoredRun, reference: ScoredRun) -> None:
     require(
         own == theirs,
         f"{reference.path} and {run.path} were scored on different images or masks ({len(theirs)} and {len(own)}; "
-        f"not alike in both: {some(lone, 3) or 'their number'}). Train both with one data.val_list or data.val_images.",
+        f"not alike in both: {some(lone, 3) or 'their number'}). Train both with one data.val_list or data.val_images, "
+        "and on the same masks. To score an older model on today's, use evaluate --images --masks.",
     )

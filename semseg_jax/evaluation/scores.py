@@ -16,6 +16,7 @@ from semseg_jax.evaluation.model import Model
 Scores = dict[str, Any]
 
 DETAILS = ("confusion", "per_image")
+FALSE_ALARM = 1e-4  # of an image's pixels
 IMAGE_SCORES = "image_scores.json"  # in a work directory: the final score's details
 
 
@@ -73,16 +74,10 @@ def _identity(example: Example, truth: np.ndarray) -> str:
 
 
 def _overlaps(matrix: np.ndarray) -> Scores:
-    """One image's. Its `miou` is over the classes in its mask."""
+    """One image's. Its `miou` is over the classes in its mask, and those that are wrongly seen in more than a speck."""
     correct, true = np.diag(matrix), matrix.sum(1)
     union = matrix.sum(0) + true - correct
-    seen, miou = (
-        np.flatnonzero(union),
-        float(100 * np.mean(correct[true > 0] / union[true > 0])) if true.any() else None,
-    )
-    return {
-        "miou": miou,
-        "classes": seen.tolist(),
-        "intersections": correct[seen].tolist(),
-        "unions": union[seen].tolist(),
-    }
+    seen, counted = np.flatnonzero(union), (true > 0) | (union > FALSE_ALARM * true.sum())
+    miou = float(100 * np.mean(correct[counted] / union[counted])) if true.any() else None
+    counts = {"intersections": correct, "unions": union, "truths": true}
+    return {"miou": miou, "classes": seen.tolist(), **{name: own[seen].tolist() for name, own in counts.items()}}

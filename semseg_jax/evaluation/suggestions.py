@@ -3,7 +3,7 @@
 import functools
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ LARGEST_SIDE = 1024  # at which an image is judged
 
 
 class Judged(NamedTuple):
+    name: str
     example: Example
     uncertainty: float  # the mean, over its pixels, of 1 - (the best class's probability - the second best's)
     content: np.ndarray  # the encoder's deepest features, averaged over the uncertain places
@@ -48,7 +49,7 @@ def _judge(segmenter: Segmenter) -> jax.stages.Wrapped:
     return jax.jit(judge, compiler_options=devices.compiler_options())
 
 
-def judge_all(model: Model, examples: Sequence[Example]) -> list[Judged]:
+def judge_all(model: Model, examples: Mapping[str, Example]) -> list[Judged]:
     """An image that cannot be read is reported and left out."""
     segmenter, variables, judged = model.predictor.segmenter, model.predictor.variables, []
 
@@ -60,11 +61,12 @@ def judge_all(model: Model, examples: Sequence[Example]) -> list[Judged]:
             warn(f"skipped: {error}")
             return None
 
-    for image, example in zip(track(read_ahead(read, examples), "Judging", len(examples)), examples, strict=True):
+    images = track(read_ahead(read, examples.values()), "Judging", len(examples))
+    for image, (name, example) in zip(images, examples.items(), strict=True):
         if image is not None:
             padded = extend(image, padded_size(image.shape[:2], segmenter))[None]
             uncertainty, content = _judge(segmenter)(variables, padded, np.array(image.shape[:2]))
-            judged.append(Judged(example, float(uncertainty), np.asarray(content)))
+            judged.append(Judged(name, example, float(uncertainty), np.asarray(content)))
     return judged
 
 
@@ -81,29 +83,29 @@ def choose(judged: Sequence[Judged], count: int) -> list[Judged]:
     return [judged[index] for index in chosen]
 
 
-def write(model: Model, chosen: Sequence[Judged], output: Path) -> None:
+def write(model: Model, chosen: Sequence[Judged], output: Path, ending: str) -> None:
     """A copy of each image, a draft of its mask in the form of the user's own, and an overlay."""
     entries = []
     with atomic(output) as partial:
-        for example, uncertainty, _ in track(chosen, "Drafting", len(chosen)):
+        for name, example, uncertainty, _ in track(chosen, "Drafting", len(chosen)):
             image, own = example.image(), example.image_path if isinstance(example, FileExample) else None
-            labels, copy = model.predict(image), partial / "images" / example.name
+            labels, copy = model.predict(image), partial / "images" / name
             copy = copy.with_name(own.name if own else f"{copy.name}.png")
             copy.parent.mkdir(parents=True, exist_ok=True)
             if own:
                 shutil.copyfile(own, copy)
             else:
                 pictures.save(image, copy)
-            _write_draft(model, labels, copy, partial / "masks" / example.name)
-            pictures.save(pictures.overlay(image, labels, model.classes), partial / f"overlays/{example.name}.jpg")
-            entries.append({"name": example.name, "file": own and str(own), "uncertainty": uncertainty})
+            _write_draft(model, labels, copy, partial / "masks" / name, ending)
+            pictures.save(pictures.overlay(image, labels, model.classes), partial / f"overlays/{name}.jpg")
+            entries.append({"name": name, "file": own and str(own), "uncertainty": uncertainty})
         write_json(partial / files.SUGGESTION_RECORD, entries)
 
 
-def _write_draft(model: Model, labels: np.ndarray, image: Path, stem: Path) -> None:
+def _write_draft(model: Model, labels: np.ndarray, image: Path, stem: Path, ending: str) -> None:
     if model.classes.form == "shapes":
         relative = Path(os.path.relpath(image, stem.parent)).as_posix()
         write_json(Path(f"{stem}.json"), as_labelme(labels, model.classes, relative))
     else:
-        with atomic(Path(f"{stem}.png")) as partial:
+        with atomic(Path(f"{stem}{ending}.png")) as partial:
             model.classes.to_image(labels).save(partial)

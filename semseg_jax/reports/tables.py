@@ -37,7 +37,10 @@ def show_dataset(dataset: Dataset) -> None:
 def _show_findings(dataset: Dataset) -> None:
     rows = list(zip(dataset.classes.names, dataset.class_pixels, dataset.class_masks, strict=True))
     if absent := [name for name, pixels, _ in rows if not pixels]:
-        warn(f"no labelled image shows {some(absent)}, which cannot be learned. Check the names against the values.")
+        warn(
+            f"no labelled image shows {some(absent)}, which cannot be learned. Check the names against the values; "
+            "or is it only in the held-out images?"
+        )
     if tiny := [name for name, pixels, masks in rows if masks == 1 and pixels < TINY]:
         warn(f"{some(tiny)} has only a few pixels, in one mask. If that is a slip, list its value in data.ignore.")
     for note in dataset.findings.notes:
@@ -70,8 +73,8 @@ def show_comparison(runs: Sequence[ScoredRun], differences: Sequence[Difference]
 
 def show_suggestions(chosen: Sequence[Judged]) -> None:
     table = _table("image", "uncertainty")
-    for example, uncertainty, _ in chosen:
-        table.add_row(Text(example.name), f"{uncertainty:.3f}")
+    for name, _, uncertainty, _ in chosen:
+        table.add_row(Text(name), f"{uncertainty:.3f}")
     console.print(table)
 
 

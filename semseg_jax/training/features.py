@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,6 +47,11 @@ def where_reused(run: "Run", streams: Mapping[str, Stream], state: State) -> Map
     settings, segmenter, variables = run.settings, run.segmenter, state.nets["segmenter"].variables
     possible = segmenter.frozen and not segmenter.backbone.is_pyramid and settings.feature_scales
     worthwhile = max(settings.feature_views, settings.steps * settings.batch_size // CROPS_PER_VIEW)
+    if possible and streams["labeled"].size > worthwhile:
+        say(
+            f"Each of the {streams['labeled'].size} labelled images is drawn only a few times, so crops are encoded on "
+            "every step. To store features instead, raise train.feature_views to that number."
+        )
     if not possible or streams["labeled"].size > worthwhile:
         return streams
     if not int(state.step):  # Any that are there come from a start whose weights and settings were not kept.
@@ -98,7 +103,8 @@ def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variabl
     missing = {path: view for path, view in hosts.share(list(zip(paths, views, strict=True))) if not path.exists()}
     if missing:
         say(f"Encoding {len(missing)} views into {folder}, which is removed at the end.")
-    computed = map(with_features, read_ahead(functools.partial(_fields, stream.read), missing.values()))
+    read = read_ahead(functools.partial(_fields, stream.read), missing.values())
+    computed = _if_they_fit(map(with_features, read), len(missing), folder)
     for _ in track(
         read_ahead(lambda pair: _write(*pair), zip(missing, computed, strict=True)), "Encoding", len(missing)
     ):
@@ -111,6 +117,20 @@ def encoded(stream: Stream, views: Sequence[View], segmenter: Segmenter, variabl
     return dataclasses.replace(
         stream, size=len(views), read=lambda i: _read(paths[i]), crop=crop_on_grid, chances=chances
     )
+
+
+def _if_they_fit(views: Iterator[Fields], count: int, folder: Path) -> Iterator[Fields]:
+    """Judges by the first few, so that a small disk is found out now and not when it is full."""
+    first = list(itertools.islice(views, 4))
+    if first:
+        folder.mkdir(parents=True, exist_ok=True)
+        needed = count * sum(field.nbytes for fields in first for field in fields.values()) / len(first)
+        require(
+            needed < (free := shutil.disk_usage(folder).free),
+            f"The stored features need about {needed / 1e9:.1f} GB in {folder}, and {free / 1e9:.1f} GB are free. "
+            "Choose a --workdir on a larger disk, lower train.feature_views, or store none: train.feature_scales=().",
+        )
+    return itertools.chain(first, views)
 
 
 def _fields(read: Callable[[int], Fields], view: View) -> Fields:

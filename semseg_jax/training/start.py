@@ -11,8 +11,6 @@ from semseg_jax import devices
 from semseg_jax.console import warn
 from semseg_jax.data import class_lists, dataset
 from semseg_jax.data.domains import Domains
-from semseg_jax.data.duplicates import without_copies
-from semseg_jax.data.examples import Example
 from semseg_jax.data.findings import Findings
 from semseg_jax.data.held_out import History
 from semseg_jax.data.roles import SCORED, assign_roles, in_use
@@ -49,6 +47,8 @@ def _resolve(requested: Mapping[str, Any], method_paths: Sequence[str]) -> dict[
         flat["train.precision"] = devices.fastest_precision()
     if flat["model.weights"] == "auto":
         flat["model.weights"] = BACKBONES[flat["model.backbone"]].weights
+    if (file := Path(flat["model.weights"]).expanduser()).is_file() and (file.parent / "model.json").exists():
+        flat["model.weights"] = str(file.parent)  # a file of one of our own models
     maybe_files = {
         "model.weights": lambda weights: is_file_name(weights) or warm_start.is_model(weights),
         "data.classes": class_lists.is_class_file,
@@ -105,15 +105,6 @@ def baseline_of(own: Plan, workdir: Workdir, takes_features: bool) -> Plan:
     if workdir.has_run() and workdir.stored()[1]["files"] != record["files"]:
         workdir.refuse(["it was trained on other files"])
     return Plan(config, data, record, is_new=False)
-
-
-def without_labels(workdir: Workdir) -> list[Example]:
-    """The images that are unlabelled now, under the run's settings. Some may have been added or labelled since."""
-    config, record = workdir.stored()
-    domains = Domains.of(config)
-    roles = assign_roles(domains.open(), domains, config["seed"], History(record["files"]["val"]))
-    unlabeled = {key: e for key, e in roles["unlabeled"].items() if key not in record["findings"]["lookalikes"]}
-    return list(without_copies(unlabeled, roles["labeled"].values()).values())
 
 
 def _class_list(config: Mapping[str, Any]) -> list[list[Any]]:

@@ -13,6 +13,8 @@ from semseg_jax.data.inference import default_name
 from semseg_jax.errors import naming, require, some
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.saved import describe
+from semseg_jax.models.pretrained import is_file_name
+from semseg_jax.models.segmenter import BACKBONES
 from semseg_jax.settings import flatten
 from semseg_jax.state import Variables
 
@@ -20,7 +22,11 @@ SHAPING = ("backbone", "head", "attention", "head_width", "learned_fusion", "pyr
 
 
 def is_model(weights: str) -> bool:
-    return weights not in ("none", "auto") and Path(weights).expanduser().is_dir()
+    """A name within a folder that exists is taken for a run, so that a misspelt one is not looked for on the hub."""
+    path = Path(weights).expanduser()
+    if weights in ("none", "auto") or weights in (entry.weights for entry in BACKBONES.values()):
+        return False
+    return path.is_dir() or (len(path.parts) > 1 and path.parent.is_dir() and not is_file_name(weights))
 
 
 def check(section: Mapping[str, Any]) -> frozenset[str]:

@@ -198,6 +198,19 @@ def test_suggestions_are_unlabelled_images_with_drafts(cli, trained, tmp_path):
         expected = VALUES[semseg_jax.load(trained / "run").predict(scene(int(name[:2]))[0])]
         np.testing.assert_array_equal(Image.open(tmp_path / "next/masks" / name), expected)
     assert "corrected drafts" in cli(*command)[1]
+    shutil.copytree(trained / "images", tmp_path / "card"), save(tmp_path / "card/0.png", scene(40)[0])
+    for folder, names in (
+        (trained / "images", {"10", "11", "12"}),
+        (tmp_path / "card", {"card/0", "card/10", "card/11", "card/12"}),
+    ):
+        output = tmp_path / f"from {folder.name}"
+        assert cli(*command[:3], "--images", folder, "--output", output)[0] == 0
+        assert {one["name"] for one in read_json(output / "suggestions.json")} == names
+
+
+def test_evaluate_says_when_the_model_has_learned_the_images(cli, trained):
+    folders = "--images", trained / "images", "--masks", trained / "masks"
+    assert "learned from 8 of these 10" in cli("evaluate", "--workdir", trained / "run", *folders)[1]
 
 
 def test_a_new_run_starts_from_the_model_and_is_not_scored_on_what_that_learned(cli, trained, tmp_path):
@@ -213,6 +226,7 @@ def test_a_new_run_starts_from_the_model_and_is_not_scored_on_what_that_learned(
     learned = {f"train/n{key[6:]}" for key in read_json(trained / "run/run.json")["files"]["labeled"]}
     assert learned.isdisjoint(read_json(tmp_path / "run/run.json")["files"]["val"])
     assert '--config.model.head="deeplabv2"' in cli("check", *command(tmp_path, **again, model__head="dpt"))[1]
+    assert "no trained model" in cli("check", *command(tmp_path, model__weights=trained / "rnu"))[1]
 
 
 def test_export_finds_a_photo_of_the_run(cli, trained, tmp_path):

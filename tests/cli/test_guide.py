@@ -16,7 +16,7 @@ TINY = flags(
 
 @pytest.mark.full
 def test_the_guide(cli, tmp_path, monkeypatch):
-    make_folder(tmp_path, labeled=25, unlabeled=24, values=(0, 128, 255))
+    make_folder(tmp_path, labeled=10, unlabeled=24, values=(0, 128, 255))
     (tmp_path / "images").rename(tmp_path / "photos"), (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text())
@@ -30,9 +30,9 @@ def test_the_guide(cli, tmp_path, monkeypatch):
             subprocess.run(shlex.split(line), check=True)
     _, first, _, second, comparison, _, export = said
     assert "Against the baseline" in first
-    assert ("40 labeled, 4 unlabeled, 5 val" in second, "Starting from" in second) == (True, True)
-    assert re.search(r"runs/second against runs/first: .*: (better|worse|cannot tell)", comparison)
+    assert ("28 labeled, 4 unlabeled, 2 val" in second, "Starting from" in second) == (True, True)
+    assert re.search(r"runs/second against runs/first: .*: cannot tell", comparison)
     assert list(results(tmp_path / "runs/second")["per_class_iou"]) == ["background", "scratch", "dent"]
     assert json.loads((tmp_path / "runs/first/baseline/config.json").read_text())["method"]["name"] == "supervised"
-    assert [len(list(folder.iterdir())) for folder in (tmp_path / "out").glob("*/")] == [49] * 3
+    assert [len(list(folder.iterdir())) for folder in (tmp_path / "out").glob("*/")] == [34] * 3
     assert "Checked with onnxruntime" in export

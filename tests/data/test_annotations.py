@@ -78,7 +78,9 @@ def test_labelmes_other_shapes(root):
     ("settings", "names", "labels"),
     [
         ({"classes": "dog,cat"}, ["background", "dog", "cat"], (0, 2, 1)),
-        ({"classes": "floor,cat,dog"}, ["floor", "cat", "dog"], (0, 1, 2)),
+        ({"classes": "floor=0,cat,dog"}, ["floor", "cat", "dog"], (0, 1, 2)),
+        ({"classes": "cat=0,dog=1"}, NAMES, (0, 1, 2)),
+        ({"classes": "bird,cat,dog"}, ["background", "bird", "cat", "dog"], (0, 2, 3)),
         ({"classes": "_background_,pet=cat|dog"}, ["_background_", "pet"], (0, 1, 1)),
         ({"classes": "background=dog,cat"}, ["background", "cat"], (0, 1, 0)),
         ({"ignore": ("Dog",)}, ["background", "cat"], (0, 1, 255)),
@@ -96,6 +98,10 @@ def test_a_label_outside_the_list_is_an_error(root):
     write_labelme(root / "masks")
     with pytest.raises(UserError, match=r"\.json holds the value dog"):
         load(root, classes="cat")
+    with pytest.raises(UserError, match="Did you mean dog"):
+        load(root, ignore=("dgo",))
+    with pytest.raises(UserError, match="by name"):
+        load(root, ignore=(2,))
 
 
 def test_annotations_beside_mask_images_need_names(root):

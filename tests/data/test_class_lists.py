@@ -32,6 +32,8 @@ def test_names_alone(tmp_path, content):
         ("sky=0\ntraffic light = 7", NUMBERED),
         ("0 sky\n7 traffic light", NUMBERED),
         ("0: sky\n7: traffic light", NUMBERED),
+        ("names:\n  0: sky\n  7: traffic light", NUMBERED),
+        ("#0080ff sky\n# mine\n#ff0000 traffic light", COLORED),
         ("sky\t0\ntraffic light\t7", NUMBERED),
         ('"id";"name"\r\n"0";"sky"\r\n"7";"traffic light"', NUMBERED),
         ("name,r,g,b\nsky, 0, 128, 255\ntraffic light,255,0,0", COLORED),
@@ -62,7 +64,7 @@ def test_names_on_the_command_line():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("name\nsky\nroad", "heading"),
+        ("Class Names\nsky\nroad", "heading"),
         ("1. sky\n2. road", "numbered"),
         ("1) sky\n2) road", "numbered"),
         ("sky,blue\nroad,grey", "several columns"),

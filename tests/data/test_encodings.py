@@ -29,7 +29,7 @@ def test_each_encoding_alone(tmp_path, way, classes):
     ("ways", "classes"),
     [
         (["palette", "colors"], 3),
-        (["shrunk_palette", "colors", "layer"], 3),
+        (["shrunk_palette", "colors", "layer", "clear_palette"], 3),
         (["indices", "voc_colors"], 3),
         (["indices", "voc_palette", "indices_16", "indices_rgb"], 3),
         (["levels", "levels_16", "levels_rgb", "levels_gif"], 3),
@@ -116,8 +116,22 @@ def test_colours_can_be_named_and_ignored(tmp_path, way):
 def test_a_colour_mask_with_nothing_on_it(tmp_path):
     write(tmp_path, ["colors"])
     save(tmp_path / "masks/0.png", np.zeros((43, 64), bool)), save(tmp_path / "masks/1.png", COLORS[0 * labelling(1)])
-    found = read(load(tmp_path))
-    assert (found["0"].max(), found["1"].max(), found["2"].max()) == (0, 0, 2)
+    WRITERS["layer"](tmp_path / "masks/3.png", 0 * labelling(3))
+    assert [read(load(tmp_path))[name].max() for name in "0123"] == [0, 0, 2, 0]
+
+
+@pytest.mark.parametrize(("values", "classes"), [((0, 250, 255), ""), ((0, 1, 255), "a,b,c")])
+def test_white_that_may_be_a_class_is_not_ignored_unasked(tmp_path, values, classes):
+    make_folder(tmp_path, values=values)
+    with pytest.raises(UserError, match="255 looks like a class"):
+        load(tmp_path, classes=classes)
+
+
+def test_two_shades_of_one_colour_are_ambiguous(tmp_path):
+    write(tmp_path, ["colors"])
+    save(tmp_path / "masks/0.png", np.minimum(COLORS, 254)[labelling(0)])
+    with pytest.raises(UserError, match="#fe0000 and #ff0000"):
+        load(tmp_path)
 
 
 def test_new_masks_are_read_by_the_models_colours_and_refused_if_they_have_others(tmp_path):

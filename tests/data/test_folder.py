@@ -73,12 +73,36 @@ def test_a_validation_image_that_was_saved_again_is_not_trained_on(tmp_path):
     (name,) = names(load(tmp_path), "val")
     photo = Image.open(tmp_path / f"images/{name}.png")
     photo.resize((320, 215)).save(tmp_path / "images/small.jpg", quality=70)
-    for copy, mask in (("labelled", labelling(int(name))), ("with a defect", labelling(0, 2))):
-        photo.save(tmp_path / f"images/{copy}.jpg", quality=90 + len(copy) % 2)
-        save(tmp_path / f"masks/{copy}.png", mask.repeat(10, 0).repeat(10, 1))
+    photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "images/mirrored.jpg")
+    photo.save(tmp_path / "images/labelled.jpg"), shutil.copy(tmp_path / "masks/0.png", tmp_path / "masks/labelled.png")
     dataset = load(tmp_path)
     assert (names(dataset, "val"), names(dataset, "unlabeled")) == ({name}, set())
-    assert names(dataset, "labeled") == {*"01234", "with a defect"} - {name}
+    assert names(dataset, "labeled") == {*"01234"} - {name}
+
+
+def test_a_fixed_cameras_photos_are_no_copies(tmp_path):
+    for seed in range(14):
+        photo = cv2.resize(scenes.draw(0, "day").image, (640, 430))
+        save(tmp_path / f"images/{seed}.png", cv2.line(photo, (9 * seed, 300), (9 * seed + 20, 300), (0, 0, 0)))
+        if seed < 10:
+            save(tmp_path / f"masks/{seed}.png", labelling(0).repeat(10, 0).repeat(10, 1))
+    dataset = load(tmp_path)
+    assert [len(dataset[role]) for role in ("labeled", "unlabeled", "val")] == [8, 4, 2]
+    assert "fixed camera" in dataset.findings.notes[0]
+
+
+def test_the_split_follows_photos_that_are_renamed(tmp_path):
+    make_folder(tmp_path, labeled=10, unlabeled=0)
+    before = names(load(tmp_path), "val")
+    for path in list(tmp_path.glob("*/*.png")):
+        path.rename(path.with_stem(f"new{path.stem}"))
+    assert names(load(tmp_path), "val") == {f"new{name}" for name in before}
+
+
+def test_a_dangling_link_is_skipped(tmp_path):
+    make_folder(tmp_path)
+    (tmp_path / "images/gone.jpg").symlink_to(tmp_path / "nowhere")
+    assert list(load(tmp_path).findings.unreadable) == ["train/gone"]
 
 
 def test_only_so_many_unlabelled_images_are_used(tmp_path):

@@ -85,3 +85,9 @@ def test_every_kind_of_png_loads(real_data):
     for path in paths:
         image = images.read_image(path)
         assert (image.shape, image.dtype) == ((*images.read_header(path).size, 3), np.uint8)
+
+
+def test_a_hot_pixel_does_not_blacken_a_dim_image(tmp_path):
+    dim = cv2.resize(IMAGE[..., 0], (640, 430)) * np.uint16(4) + 1
+    dim[0, 0] = 65535
+    assert images.read_image(save(tmp_path / "a.pgm", dim)).mean() > IMAGE[..., 0].mean() / 2.1

@@ -28,6 +28,11 @@ def matched(root, images, masks, folders=("images", "masks")):
         ("a.jpg", "a_segmentation.png"),
         ("7_sat.jpg", "7_mask.png"),
         ("image_7.jpg", "label_7.png"),
+        ("Image0.jpg", "Mask0.png"),
+        ("img_0_rgb.jpg", "img_0_mask.png"),
+        ("other_L.jpg", "other_L_mask.png"),
+        ("label_0.jpg", "label_0_mask.png"),
+        ("train_images/a.jpg", "train_masks/a.png"),
         ("face_mask.jpg", "face_mask.png"),
         ("Straße/猫.jpg", "STRASSE/猫_L.png"),
         (unicodedata.normalize("NFD", "café.jpg"), "café.png"),
@@ -46,7 +51,7 @@ def test_one_stem_in_several_folders_and_with_several_endings(tmp_path):
 
 
 def test_masks_among_the_images(tmp_path):
-    images, masks = ["p/1.tif", "p/2.tif", "q/images/1.jpg", "gas_mask.jpg"], ["p/1_mask.tif", "q/masks/1.png"]
+    images, masks = ["p/1.tif", "p/2.tif", "q/images/1.jpg", "gas_mask.jpg"], ["p/1_mask.jpg", "q/masks/1.png"]
     found = matched(tmp_path, images, masks, ("all", "all"))
     assert found == ({"p/1": masks[0], "p/2": None, "q/images/1": masks[1], "gas_mask": None}, [])
 
@@ -78,5 +83,7 @@ def test_a_mask_that_was_drawn_on_the_stored_pixels_is_turned_with_its_photo(tmp
     assert_labelling(load(tmp_path))
     turned(tmp_path / "images/1.png", scene(1)[0], 3)  # Its size cannot tell which way this one's mask lies.
     assert "1.png may or may not follow" in load(tmp_path).findings.faults[0]
+    turned(tmp_path / "images/1.png", scene(1)[0], 6), turned(tmp_path / "masks/1.png", np.rot90(labelling(1), -1), 6)
+    assert "1.png is 43x64" in load(tmp_path).findings.faults[0]  # Its pixels are upright, under the photo's tag.
     photos(tmp_path)
     assert "0.png is 43x64" in load(tmp_path).findings.faults[0]

@@ -126,3 +126,16 @@ def test_a_whole_object_in_a_near_shade_never_turns_white_into_ignored_pixels(tm
     with pytest.raises(UserError, match=r"255 looks like a class"):
         load(tmp_path)
     np.testing.assert_array_equal(read(load(tmp_path, classes="a=0,b=255|254"))["3"], labelling(3, 2))
+
+
+def test_an_antialiased_drawing_that_was_reduced_to_a_palette(tmp_path):
+    mask = SOFTENINGS["halved"](COLORS[:2][cv2.circle(np.zeros((86, 128), np.uint8), (60, 40), 30, 1, -1)])
+    folder(tmp_path, [mask] * 3, "gif")
+    assert first_keys(load(tmp_path)) == ["#000000", "#ff0000"]
+
+
+def test_a_crisp_line_that_touches_a_soft_edge_is_a_class(tmp_path):
+    mask = SOFTENINGS["halved"](cv2.circle(np.zeros((400, 400), np.uint8), (60, 200), 20, 255, -1))
+    mask[100, 40:] = 90
+    folder(tmp_path, [mask] * 3)
+    assert first_keys(load(tmp_path)) == [0, 90, 255]

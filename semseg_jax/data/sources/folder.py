@@ -63,9 +63,9 @@ def with_instances(examples: list[FileExample], folder: Path | str | None, key: 
     if not folder:
         return examples
     found = {name: path for name, (_, path) in files.by_name(Path(folder), key, ()).items()}
-    bare = [example.name for example in examples if example.has_mask and example.name.casefold() not in found]
+    bare = [example.name for example in examples if example.has_mask and files.folded(example.name) not in found]
     require(not bare, f"{key}: {folder} has no instance map for {some(bare, 3)}. Each mask needs one, of its name.")
-    return [dataclasses.replace(example, instances_path=found.get(example.name.casefold())) for example in examples]
+    return [dataclasses.replace(example, instances_path=found.get(files.folded(example.name))) for example in examples]
 
 
 def pair_complete_ones(images: Path, masks: Path, kind: type[FileExample]) -> list[FileExample]:
