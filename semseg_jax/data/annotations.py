@@ -86,9 +86,9 @@ def _understanding(origin: str) -> Iterator[None]:
 
 
 def _of_labelme(content: dict[str, Any], path: Path) -> Drawing:
-    values = _numbered(sorted({str(shape["label"]) for shape in content["shapes"]}), path)
+    values = _numbered(sorted({_label(shape["label"]) for shape in content["shapes"]}), path)
     shapes = [
-        (values[str(s["label"])], str(s["label"]), [s.get("shape_type") or "polygon", s["points"], s.get("mask")])
+        (values[_label(s["label"])], _label(s["label"]), [s.get("shape_type") or "polygon", s["points"], s.get("mask")])
         for s in content["shapes"]
     ]
     size = content.get("imageHeight"), content.get("imageWidth")
@@ -97,9 +97,9 @@ def _of_labelme(content: dict[str, Any], path: Path) -> Drawing:
 
 def _of_coco(content: dict[str, Any], path: Path) -> list[Drawing]:
     """A category's value is its id, if all those in use could be a mask's."""
-    names = {category["id"]: str(category["name"]) for category in content["categories"]}
+    names = {category["id"]: _label(category["name"]) for category in content["categories"]}
     used = sorted({annotation["category_id"] for annotation in content["annotations"]})
-    values = {id: id for id in used} if {*used} <= {*range(1, MAX_CLASSES)} else _numbered(used, path)
+    values = {id: int(id) for id in used} if {*used} <= {*range(1, MAX_CLASSES)} else _numbered(used, path)
     shapes = collections.defaultdict(list)
     for annotation in content["annotations"]:
         category = annotation["category_id"]
@@ -112,6 +112,16 @@ def _of_coco(content: dict[str, Any], path: Path) -> list[Drawing]:
         Drawing("coco", path, images[id]["file_name"].strip(), (images[id].get("height"), images[id].get("width")), own)
         for id, own in shapes.items()
     ]
+
+
+def _label(name: object) -> str:
+    if name is None or not str(name).strip():
+        raise ValueError("a label is empty")
+    return str(name).strip()
+
+
+def _finite(coordinates: Any) -> np.ndarray:
+    return np.asarray_chkfinite(coordinates, float)
 
 
 def _numbered(labels: list[Any], path: Path) -> dict[Any, int]:
@@ -139,7 +149,9 @@ def _coco_values(drawing: Drawing, size: Size) -> np.ndarray:
         nested = geometry if isinstance(geometry[0], list) else [geometry]
         # pycocotools would take two points for a box, and walks every pixel of an edge, however far outside.
         polygons = [
-            np.ravel(polygon).clip(-max(size), 2 * max(size)).tolist() for polygon in nested if np.size(polygon) > 5
+            _finite(polygon).ravel().clip(-max(size), 2 * max(size)).tolist()
+            for polygon in nested
+            if np.size(polygon) > 5
         ]
         return coco.merge(coco.frPyObjects(polygons, *size)) if polygons else None
 
@@ -155,7 +167,7 @@ def _labelme_values(drawing: Drawing, size: Size) -> np.ndarray:
     canvas = Image.new("L", size[::-1])
     pen = ImageDraw.Draw(canvas)
     for value, _, (kind, points, bitmap) in drawing.shapes:
-        corners = [(float(x), float(y)) for x, y in points]
+        corners = [(x, y) for x, y in _finite(points).tolist()]
         xs, ys = zip(*corners, strict=True)
         if kind in ("polygon", "oriented_rectangle"):
             pen.polygon(corners * 2 if len(corners) == 1 else corners, value, value)

@@ -10,6 +10,7 @@ from semseg_jax.data.lists import fields, read_lines
 from semseg_jax.errors import require, some
 
 HEADING = re.compile(r"(?i)((class|category|label)[ _-]?)?names?|class(es)?|categor(y|ies)|labels?|klassen?")
+COLUMNS = [r"((class|label|category)[ _-]?)?(id|index|value)"], ["r|red", "g|green", "b|blue"], ["colou?r|rgb|hex"]
 FORMS = "Write one class a line: its name alone, in the order of the mask values, or as cat=7 or cat=#ff0000."
 
 ATOM = r"(?:#[0-9a-fA-F]{6}|\d{1,5})"
@@ -57,11 +58,12 @@ def _entries(line: str) -> list[str]:
 
 
 def _of_lines(lines: list[str], setting: str) -> list[Listed]:
-    """A table has numbers or colours on every line, and perhaps a heading."""
+    """A table has a heading that names its columns, or else numbers or colours on every line."""
+    for place, line in enumerate(lines[:3]):  # A title may stand above it.
+        if columns := _columns(line):
+            return [_of_cells(row, columns, setting) for row in lines[place + 1 :]]
     has_heading = len(fields(lines[0], "\t;,")) > 1 and not re.search(ATOM, lines[0])
     if table := _table(lines[has_heading:], setting):
-        order = "".join(word[0] for word in fields(lines[0].lower(), "\t;,") if word in ("r", "b", "red", "blue"))
-        require(not has_heading or order != "br", f"data.classes: put the colours of {setting} in the order r, g, b.")
         return table
     require(not HEADING.fullmatch(lines[0].strip('",; ')), f"data.classes: {setting} has a heading. {FORMS}")
     rows = [_entries(line) for line in lines]
@@ -72,6 +74,26 @@ def _of_lines(lines: list[str], setting: str) -> list[Listed]:
             "Put a name that holds a comma in double quotes.",
         )
     return _of_entries([row[0] for row in rows], setting)
+
+
+def _columns(heading: str) -> list[list[int]]:
+    """The places of the name, and of each group of cells that is a value or a colour. Nothing, if it is no heading."""
+    cells = [cell.lower() for cell in fields(heading, "\t;,")]
+    name, *groups = (
+        [next((place for place, cell in enumerate(cells) if re.fullmatch(title, cell)), -1) for title in titles]
+        for titles in ([HEADING.pattern], *COLUMNS)
+    )
+    groups = [group for group in groups if -1 not in group]
+    return [name, *groups] if groups and -1 not in name else []
+
+
+def _of_cells(row: str, columns: list[list[int]], setting: str) -> Listed:
+    cells = fields(row, "\t;,") + [""] * max(map(max, columns))
+    name, *groups = ([cells[place] for place in group] for group in columns)
+    texts = [" ".join(re.sub(r"\.0+$", "", cell) for cell in group) for group in groups]
+    is_whole = all(name) and all(map(all, groups)) and all(re.fullmatch(f"({ATOM}|{GAP})++", text) for text in texts)
+    require(is_whole, f"data.classes: the line `{row}` of {setting} lacks a name, a whole number or a colour.")
+    return Listed(name[0], tuple(key for text in texts for key in _keys(text, setting)))
 
 
 def _of_entries(entries: list[str], setting: str) -> list[Listed]:

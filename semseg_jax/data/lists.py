@@ -30,7 +30,7 @@ def read_lines(path: Path, key: str) -> list[tuple[int, str]]:
 
 
 def _visible(text: str) -> str:
-    return re.sub("[\ufeff\u200b\x1a]", "", unicodedata.normalize("NFC", text).replace("\xa0", " "))
+    return re.sub("[\ufeff\u200b\x00\x1a]", "", unicodedata.normalize("NFC", text).replace("\xa0", " "))
 
 
 def fields(line: str, separators: str) -> list[str]:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from semseg_jax.data.classes import check_same_names
 from semseg_jax.errors import require, some
@@ -48,6 +47,8 @@ class Difference(NamedTuple):
 
 
 def difference(run: ScoredRun, reference: ScoredRun) -> Difference:
+    from scipy import special
+
     _check_comparable(run, reference)
     count, rng = len(run.images), np.random.default_rng(0)
     own, theirs = run.overlaps(), reference.overlaps()

@@ -3,8 +3,21 @@
 import json
 import subprocess
 
+import jax
+import jax.numpy as jnp
 import pytest
 
+from semseg_jax.cli.configs import load_config
+from semseg_jax.data.dataset import prepare
+from semseg_jax.data.domains import Domains
+from semseg_jax.data.settings import DataSettings
+from semseg_jax.methods import METHODS
+from semseg_jax.methods.slnp_gan import SlnpGan
+from semseg_jax.models.vae import Vae
+from semseg_jax.ops.optimizers import Optimizer
+from semseg_jax.settings import from_section
+from semseg_jax.training.run import Run
+from semseg_jax.training.workdir import Workdir
 from tests.fixtures import MAIN, ROOT, flags, make_cityscapes, make_voc, results, tiny
 
 FEW_STEPS = flags(model__weights="none", train__steps=2, train__batch_size=2, train__evaluations=1)
@@ -58,3 +71,38 @@ def test_the_notebook_runs_the_demo(tmp_path, monkeypatch):
     for command in commands:
         subprocess.run([*MAIN, *command[1:]], check=True)
     assert results(tmp_path / "runs/demo")["miou"] > 55
+
+
+GAN_FIELDS = ("size", "dtype", "optimizer", "steps", "perceiver", "label_loss")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("config", sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py")))
+def test_each_configs_step_lowers_for_gpus_and_tpus(config, tmp_path, monkeypatch):
+    """At its own network, crop and batch. Only shapes are made, so any data set's classes will do."""
+    monkeypatch.setenv("SEMSEG_JAX_CONVOLUTION", "plain")
+    settings = load_config(config, flags(train__precision="bfloat16", model__weights="none"), accelerator=True)[0]
+    settings["data"] |= {"images": "photos", "masks": "masks"} if config == "custom" else {}
+    run = Run(settings, Workdir(tmp_path), prepare(Domains(DataSettings(labeled_fraction=0.01)), 0, False))
+    name, key = settings["method"]["name"], jax.random.key(0)
+    if name == "slnp_gan":
+        shared = run.domains.data.crop_size, "bfloat16", Optimizer().build(9), 9, run.segmenter, run.label_loss
+        method = from_section(SlnpGan, settings[name], **dict(zip(GAN_FIELDS, shared, strict=True)))
+    else:
+        method = METHODS[name].method.of(run, settings.get(name))
+
+    def initial():
+        variables = run.segmenter.initial_variables(key)
+        prior = name == "slnp_gan" and {"prior": Vae(method.width).initial_variables(key), "perceiver": variables}
+        return method.init(key, prior or variables)
+
+    def fields(crop):
+        pixels = jnp.zeros((run.settings.batch_size, *crop), jnp.uint8)
+        more = {"image": jnp.stack([pixels] * 3, -1), "valid": pixels == 0, "negatives": jnp.stack([pixels] * 2, -1)}
+        return dict.fromkeys(("label", "level", "instances"), pixels) | more
+
+    state = jax.eval_shape(initial)
+    batch = jax.eval_shape(lambda: dict(zip(method.streams, map(fields, run.domains.crop_sizes), strict=False)))
+    exported = jax.export.export(jax.jit(method.update), platforms=("cuda", "tpu"))(state, batch, key)
+    leaves = jax.tree.leaves(state)
+    assert [(a.shape, a.dtype) for a in exported.out_avals[: len(leaves)]] == [(a.shape, a.dtype) for a in leaves]

@@ -116,6 +116,8 @@ def test_annotations_beside_mask_images_need_names(root):
     ("change", "message"),
     [
         (lambda content: content["annotations"][0].update(segmentation=[]), "a box without an outline"),
+        (lambda content: content["categories"][0].update(name=None), "a label is empty"),
+        (lambda content: content["annotations"][0].update(segmentation=[[0, 0, 9, 9, 5, np.nan]]), "NaN"),
         (lambda content: content["images"][0].update(width=32), "drawn at 32x43"),
         (
             lambda content: content["annotations"][0].update(segmentation={"size": [43, 64], "counts": [9]}),

@@ -39,6 +39,9 @@ def test_names_alone(tmp_path, content):
         ("name,r,g,b\nsky, 0, 128, 255\ntraffic light,255,0,0", COLORED),
         ("0 128 255\tsky\n255 0 0\t\ttraffic light", COLORED),
         ("# label:color_rgb:parts:actions\nsky:0,128,255::\ntraffic light:255,0,0::", COLORED),
+        ("sep=;\nB;Name;G;R;Remarks\n255.0;sky;128;0;big, blue\n0;traffic light;0;255;", COLORED),
+        ('Class,Color\nsky,"(0, 128, 255)"\ntraffic light,#ff0000', COLORED),
+        ("id,name\n0,3 wheeler\n1,25", [("3 wheeler", (0,)), ("25", (1,))]),
         ("sky #0080FF\ntraffic light,#ff0000", COLORED),
         ("sky=(0, 128, 255)\ntraffic light=(255,0,0)", COLORED),
         ("sky=(0, 128, 255), traffic light=#ff0000", COLORED),
@@ -73,7 +76,8 @@ def test_names_on_the_command_line():
         ("sky=1\nroad=1", "value 1 more than once"),
         ("sky,0,0,300\nroad,1,2,3", "neither a mask value nor a colour"),
         ("sky,0,0,255,255\nroad,1,2,3,255", "neither a mask value nor a colour"),
-        ("name,b,g,r\nsky,255,0,0\nroad,1,2,3", "order r, g, b"),
+        ("name,r,g,b\nsky,255,,0\nroad,1,2,3", "the line `sky,255,,0`"),
+        ("id,name\nn/a,sky\n1,road", "the line `n/a,sky`"),
     ],
 )
 def test_what_is_unclear_is_refused(tmp_path, content, message):
