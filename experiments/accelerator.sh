@@ -3,8 +3,9 @@
 #
 #     [PYTHON=python] [PEER_PYTHON=python-with-torch] experiments/accelerator.sh FOLDER [benchmark options]
 #
-# FOLDER receives benchmark.md, benchmark.log, labelling.log, layers.log, and for each config train.log,
-# results.json, metrics.jsonl and config.json. A part that fails does not stop the others, but makes the exit status 1.
+# FOLDER receives benchmark.md and convolutions.md with their logs, labelling.log, layers.log, and for each config
+# train.log, results.json, metrics.jsonl and config.json. A part that fails does not stop the others, but makes the exit
+# status 1.
 set -uo pipefail
 shopt -s nullglob
 
@@ -22,9 +23,12 @@ status=0
 runs=$(mktemp -d) || exit 2
 trap 'rm -rf "$runs"' EXIT
 
-# torch.compile alone takes minutes. Ask for it with: --forms published bfloat16 compiled
-"$python" -m experiments.benchmarks --peer-python "${PEER_PYTHON:-$python}" --forms published bfloat16 \
-    --output "$folder/benchmark.md" "$@" 2>&1 | tee "$folder/benchmark.log" || status=1
+# The benchmark stops within ten minutes. For every row, and torch.compile too, add:
+#     --minutes 0 --forms published bfloat16 compiled
+"$python" -m experiments.benchmarks --peer-python "${PEER_PYTHON:-$python}" --output "$folder/benchmark.md" "$@" 2>&1 |
+    tee "$folder/benchmark.log" || status=1
+"$python" -m experiments.benchmarks --rows adversarial --sizes paper --convolutions plain products --forms \
+    --output "$folder/convolutions.md" 2>&1 | tee "$folder/convolutions.log" || status=1
 "$python" -m experiments.benchmarks.labelling 2>&1 | tee "$folder/labelling.log" || status=1
 "$python" -m experiments.benchmarks.layers 2>&1 | tee "$folder/layers.log" || status=1
 

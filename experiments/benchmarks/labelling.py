@@ -12,14 +12,15 @@ import jax
 import numpy as np
 
 import semseg_jax
-from experiments.benchmarks.worker import PYRAMID_CELLS, PYRAMID_WIDTH, time_steps
+from experiments.benchmarks.architectures import NARROW_PYRAMID
+from experiments.benchmarks.worker import time_steps
 from semseg_jax import devices
 from semseg_jax.data import scenes
 from semseg_jax.data.images import resize_image
 from semseg_jax.evaluation.predictor import Predictor
 from semseg_jax.evaluation.uncertainty import MonteCarlo
 from semseg_jax.methods.spns import Spns
-from semseg_jax.models.segmenter import Architecture, Segmenter
+from semseg_jax.models.segmenter import Segmenter
 from semseg_jax.ops.resize import FeatureMap
 from semseg_jax.state import Variables
 
@@ -34,10 +35,7 @@ class WholePasses(MonteCarlo):
 
 
 def random_predictor() -> Predictor:
-    architecture = Architecture(
-        "efficientnet_b0", "none", "nas_fpn", head_width=PYRAMID_WIDTH, pyramid_cells=PYRAMID_CELLS
-    )
-    segmenter = architecture.build(11, devices.fastest_precision())
+    segmenter = NARROW_PYRAMID.build(11, devices.fastest_precision())
     variables = segmenter.initial_variables(jax.random.key(0))
     classifier = variables["params"]["head"]["classifier"]
     classifier["bias"] = classifier["bias"].at[0].set(2.3)  # One class near tau_p, so that the passes decide.

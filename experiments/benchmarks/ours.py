@@ -1,4 +1,4 @@
-"""The worker for our steps, compiled as the training loop compiles them."""
+"""The worker for our side of a row."""
 
 import os
 
@@ -9,100 +9,26 @@ import semseg_jax
 from experiments.benchmarks import worker
 from experiments.benchmarks.worker import Job, Result, Step
 from semseg_jax import devices
-from semseg_jax.evaluation.synthesizer import Synthesizer, noise_for
-from semseg_jax.methods.adversarial import Adversarial
-from semseg_jax.methods.multilevel_adaptation import MultilevelAdaptation
-from semseg_jax.methods.slnp_gan import SlnpGan
-from semseg_jax.methods.supervised import Supervised
-from semseg_jax.models.segmenter import Architecture
-from semseg_jax.models.vae import Vae
-from semseg_jax.ops.losses import LabelLoss
-from semseg_jax.ops.optimizers import Optimizer
-from semseg_jax.state import IGNORE, Tree, Variables
-from semseg_jax.training import placement
-from semseg_jax.training.loop import jit_update
-from semseg_jax.training.method import Method
-
-PLANNED_STEPS = 20_000
-
-
-def adversarial(job: Job) -> Step:
-    segmenter = Architecture(f"resnet{job.depth}", "none", "deeplabv2").build(job.classes, job.precision)
-    optimizer = Optimizer(weight_decay=1e-4, freeze_norms=True).build(PLANNED_STEPS)
-    loss = LabelLoss((1,) * job.classes)
-    method = Adversarial(segmenter, optimizer, loss, PLANNED_STEPS, w_adv=0.01, semi_start=0.0, spectral_norm=False)
-    return _stepper(method, job)
-
-
-def efficientnet(job: Job) -> Step:
-    pyramid = {"head_width": worker.PYRAMID_WIDTH, "pyramid_cells": worker.PYRAMID_CELLS}
-    segmenter = Architecture("efficientnet_b0", "none", "nas_fpn", **pyramid).build(job.classes, job.precision)
-    optimizer = Optimizer(weight_decay=1e-5).build(PLANNED_STEPS)
-    return _stepper(Supervised(segmenter, optimizer, LabelLoss((1,) * job.classes), PLANNED_STEPS), job)
-
-
-def adaptation(job: Job) -> Step:
-    segmenter = Architecture(f"resnet{job.depth}", "none", "deeplabv2").build(job.classes, job.precision)
-    optimizer = Optimizer(weight_decay=5e-4, freeze_norms=True).build(PLANNED_STEPS)
-    method = MultilevelAdaptation(segmenter, optimizer, LabelLoss((1,) * job.classes), PLANNED_STEPS)
-    batch = {s: _random_fields(job, size) for s, size in zip(method.streams, worker.adaptation_crops(job), strict=True)}
-    target = batch["unlabeled"]
-    target["level"] = target["image"][..., 0]
-    target["label"][target["level"] < 128] = IGNORE
-    return _stepper(method, job, batch)
-
-
-def _gan(job: Job) -> tuple[SlnpGan, Variables, Tree]:
-    optimizer, loss = Optimizer("amm_damped", 1e-4).build(PLANNED_STEPS), LabelLoss((1,) * job.classes)
-    method = SlnpGan((job.size, job.size), job.precision, optimizer, PLANNED_STEPS, None, loss)
-    pairs = _random_fields(job, method.size)
-    pairs["instances"] = pairs["label"] % method.instances
-    return method, {"prior": Vae(method.width).initial_variables(jax.random.key(0))}, pairs
-
-
-def gan(job: Job) -> Step:
-    method, frozen, pairs = _gan(job)
-    return _stepper(method, job, {"labeled": pairs}, frozen)
-
-
-def synthesize(job: Job) -> Step:
-    method, frozen, pairs = _gan(job)
-    variables = {"generators": method.shape.initial_variables(jax.random.key(0)), **frozen}
-    generator = Synthesizer(method.shape, None, variables, job.precision)
-    jobs = [(i, {name: pairs[name][i] for name in pairs} | {"noise": noise_for(i)}) for i in range(job.batch)]
-    return lambda: list(generator.draw_all(jobs))
-
-
-def _random_fields(job: Job, size: tuple[int, int]) -> Tree:
-    random, shape = np.random.default_rng(size), (job.batch, *size)
-    image, label = random.integers(0, 256, (*shape, 3), np.uint8), random.integers(0, job.classes, shape, np.uint8)
-    return {"image": image, "label": label, "valid": np.ones(shape, bool)}
-
-
-def _stepper(method: Method, job: Job, batch: Tree = None, start: Variables | None = None) -> Step:
-    batch = batch or {stream: _random_fields(job, (job.size, job.size)) for stream in method.streams}
-    key = jax.random.key(0)
-    state = placement.placed_state(method.init(key, start or method.segmenter.initial_variables(key)), split=False)
-    batch, update = placement.placed_batch(batch), jit_update(method, state)
-    jax.block_until_ready((state, batch))
-
-    def step() -> None:
-        nonlocal state
-        state, _ = jax.block_until_ready(update(state, batch, key))
-
-    return step
 
 
 def main(job: Job) -> None:
+    def product_of(side: int) -> Step:
+        matrix = jax.device_put(np.random.default_rng(0).random((side, side), np.float32).astype(job.precision))
+        # As in our layers, the sums are float32. Only so does a CPU multiply in bfloat16.
+        product = jax.jit(lambda a, b: jax.numpy.matmul(a, b, preferred_element_type="float32"))
+        return lambda: product(matrix, matrix).block_until_ready()
+
     os.environ["SEMSEG_JAX_CONVOLUTION"] = job.convolution
+    if job.is_command:  # The GPU's memory is for the command.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    devices.cache_compilations()
     if job.precision == "fastest":
         job = job._replace(precision=devices.fastest_precision())
-    seconds = worker.time_steps(globals()[job.function](job), job.steps)
-    device, on_gpu = jax.devices()[0], job.device == "gpu"
-    peak = device.memory_stats()["peak_bytes_in_use"] if on_gpu else worker.peak_resident_bytes()
-    form = f"{job.precision}, {job.convolution}"
+    device = jax.devices()[0]
+    figures = worker.measured(worker.step_of("ours", job), job, lambda: device.memory_stats()["peak_bytes_in_use"])
     versions = f"semseg-jax {semseg_jax.__version__}, JAX {jax.__version__}"
-    worker.send(Result(form, versions, device.device_kind if on_gpu else "", *seconds, peak))
+    hardware, rate = device.device_kind if job.device == "gpu" else "", worker.product_rate(product_of, job)
+    worker.send(Result(job.precision, job.convolution, versions, hardware, *figures, rate))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+MULTIPLE = 128  # of an image's sides: the coarsest level's stride
+
 # Repeats, kernel, stride, expansion and width, grouped by the level that they end in: 3, 4 and 5.
 LEVELS = (
     ((1, 3, 1, 1, 16), (2, 3, 2, 6, 24), (2, 5, 2, 6, 40)),
@@ -29,7 +31,9 @@ class InvertedBottleneck(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.spatial(x)
         y = self.project(y * self.excite(y.mean((2, 3), keepdim=True)))
-        return x + y * F.dropout(y.new_ones(len(y), 1, 1, 1), self.drop_rate) if self.residual else y
+        if self.residual and self.training:
+            y = y * F.dropout(y.new_ones(len(y), 1, 1, 1), self.drop_rate)
+        return x + y if self.residual else y
 
 
 def fit(x: Tensor, level: Tensor) -> Tensor:
@@ -61,8 +65,11 @@ class Cell(nn.ModuleList):
 
 
 class Segmenter(nn.Module):
-    def __init__(self, classes: int, width: int, cells: int) -> None:
+    """With several `passes`, it gives one image's Monte Carlo samples. All before the dropout runs once."""
+
+    def __init__(self, classes: int, width: int, cells: int, dropout: float = 0.0, passes: int = 1) -> None:
         super().__init__()
+        self.dropout, self.passes = dropout, passes
         self.stages, self.laterals = nn.ModuleList(), nn.ModuleList()
         layers, inputs, count = [*unit(3, 32, 3, 2), nn.SiLU(True)], 32, 0
         for groups in LEVELS:
@@ -75,7 +82,7 @@ class Segmenter(nn.Module):
             layers = []
         self.cells = nn.Sequential(*(Cell(width) for _ in range(cells)))
         convolutions = [layer for _ in range(3) for layer in (*unit(width, width, 3), nn.ReLU(True))]
-        self.head = nn.Sequential(*convolutions, nn.Conv2d(width, classes, 1))
+        self.head, self.classifier = nn.Sequential(*convolutions), nn.Conv2d(width, classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         size, levels = (x.shape[2] // 4, x.shape[3] // 4), []
@@ -84,4 +91,6 @@ class Segmenter(nn.Module):
             levels.append(lateral(x))
         levels += [F.max_pool2d(levels[-1], 2), F.max_pool2d(levels[-1], 4)]
         first, *others = (F.interpolate(level, size, mode="bilinear") for level in self.cells(levels))
-        return self.head(sum(others, first))
+        x, sampling = self.head(sum(others, first)), self.passes > 1
+        x = x.expand(self.passes, -1, -1, -1) if sampling else x
+        return self.classifier(F.dropout2d(x, self.dropout, self.training or sampling))
