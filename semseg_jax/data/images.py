@@ -1,6 +1,7 @@
 """Reading and resizing images. Every file is turned upright as its own EXIF tag says."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
+from semseg_jax.data.cache import identity
 from semseg_jax.errors import UserError, require
 
 Size = tuple[int, int]  # height, width
@@ -70,6 +72,14 @@ def header_of(image: Image.Image) -> Header:
 
 
 def read_header(path: Path) -> Header:
+    try:
+        return _header(path, identity(path))
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Put it back, or remove the link to it.") from error
+
+
+@functools.lru_cache(1 << 16)
+def _header(path: Path, identity: object) -> Header:
     with opened(path) as image:
         return header_of(image)
 
