@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import inspect
-import math
 import re
 import runpy
 import traceback
@@ -13,13 +12,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from semseg_jax.cli.values import parse_value
 from semseg_jax.config import check_key, checked, defaults
 from semseg_jax.errors import UserError, nearest, require
 from semseg_jax.settings import flatten
 from semseg_jax.training.settings import FREE_KEYS
-
-BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", list: "numbers such as (3, 4)"}
 
 
 def load_config(name: str, arguments: Sequence[str], accelerator: bool = False) -> tuple[dict[str, Any], Path]:
@@ -76,35 +73,6 @@ def _parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
             text = str(not negated)
         overrides[key] = parse_value(key, text, known[key])
     return overrides
-
-
-def parse_value(key: str, text: str, default: Any) -> Any:
-    """`text` as a value of the default's kind."""
-    if key.endswith(".ignore"):  # Values may stand apart by spaces too, but a name may hold some.
-        items = (item.strip(" '\"") for item in text.strip(" ()[]").split(","))
-        return tuple(
-            k for item in items for k in (map(int, item.split()) if re.fullmatch(r"(-?\d+(\s+|$))*", item) else [item])
-        )
-    try:
-        return _convert(text, default)
-    except (ValueError, KeyError, ZeroDivisionError) as error:
-        raise UserError(f"{key} takes {EXPECTED[type(default)]}, not {text!r}.") from error
-
-
-def _convert(text: str, default: Any) -> Any:
-    if isinstance(default, str):
-        return text
-    if isinstance(default, bool):
-        return BOOLEANS[text.strip().lower()]
-    if isinstance(default, list):
-        return tuple(_convert(item, default[0] if default else 0) for item in re.findall(r"[^\s,()\[\]]+", text))
-    if isinstance(default, int):
-        return int(text)
-    top, _, bottom = text.partition("/")
-    number = float(top) / float(bottom or 1)
-    if not math.isfinite(number):
-        raise ValueError(text)
-    return number
 
 
 def _run_name(config: Path, overrides: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from semseg_jax import devices
-from semseg_jax.cli.configs import parse_value
+from semseg_jax.cli.values import parse_value
 from semseg_jax.console import say, warn
 from semseg_jax.data import dataset, pairing, survey
 from semseg_jax.data.classes import Classes

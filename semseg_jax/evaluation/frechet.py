@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import scipy.linalg
+import scipy  # It loads `linalg` when that is first used.
 
 from semseg_jax.data.downloads import Archive, download
 from semseg_jax.errors import UserError, require

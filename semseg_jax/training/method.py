@@ -1,10 +1,17 @@
-"""What the loop asks of a method."""
+"""What the loop asks of a method, and of its validation."""
 
-from typing import ClassVar, Protocol
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from semseg_jax.state import Batch, Metrics, State, Variables
+
+
+class Validation(NamedTuple):
+    numbers: Mapping[str, float]
+    pictures: Mapping[str, np.ndarray]  # by the ending of their file names
 
 
 class Method(Protocol):

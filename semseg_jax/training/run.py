@@ -37,10 +37,10 @@ from semseg_jax.storage import read_json, write_json
 from semseg_jax.training import features, placement, warm_start
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.inputs import Inputs
-from semseg_jax.training.method import Method, SegmentationMethod
+from semseg_jax.training.method import Method, SegmentationMethod, Validation
 from semseg_jax.training.previews import Previews
 from semseg_jax.training.settings import TrainSettings
-from semseg_jax.training.stage import Stage, Start, Validate, Validation
+from semseg_jax.training.stage import Stage, Start, Validate
 from semseg_jax.training.workdir import Workdir
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")

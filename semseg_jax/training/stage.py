@@ -4,10 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
-import numpy as np
 from clu import parameter_overview
 
 from semseg_jax import hosts
@@ -17,14 +15,8 @@ from semseg_jax.state import State, Variables
 from semseg_jax.training import loop, placement
 from semseg_jax.training.checkpoints import Checkpoints
 from semseg_jax.training.logs import Log
-from semseg_jax.training.method import Method
+from semseg_jax.training.method import Method, Validation
 from semseg_jax.training.settings import TrainSettings
-
-
-class Validation(NamedTuple):
-    numbers: Mapping[str, float]
-    pictures: Mapping[str, np.ndarray]  # by the ending of their file names
-
 
 Validate = Callable[[State, int], Validation]
 Start = Callable[[bool], Variables]  # what `Method.init` starts from. Given False, only its shapes matter.

@@ -13,8 +13,7 @@ from semseg_jax.evaluation.realism import Judges
 from semseg_jax.evaluation.samples import sample_pictures
 from semseg_jax.evaluation.synthesizer import Synthesizer
 from semseg_jax.state import State, Variables
-from semseg_jax.training.method import Method
-from semseg_jax.training.stage import Validation
+from semseg_jax.training.method import Method, Validation
 
 if TYPE_CHECKING:
     from semseg_jax.training.run import Run
