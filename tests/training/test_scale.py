@@ -37,7 +37,13 @@ SETTINGS = {
         "multilevel_adaptation__discriminator_width": 4,
         "multilevel_adaptation__stage1_batch": 1,
     },
-    "slnp_gan": {"data__crop_size": "(64,64)", "slnp_gan__width": 4, "slnp_gan__prior": False},
+    "slnp_gan": {
+        "data__crop_size": "(64,64)",
+        "data__scale_range": "(1,1.2)",
+        "slnp_gan__discriminator_width": 4,
+        "slnp_gan__width": 4,
+        "slnp_gan__prior": False,
+    },
     "weak_to_strong": {"weak_to_strong__threshold": 0, "weak_to_strong__strong_views": 1},
 }
 
