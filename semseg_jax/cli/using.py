@@ -25,7 +25,7 @@ from semseg_jax.evaluation.comparison import ScoredRun, difference
 from semseg_jax.evaluation.folders import Counts, FolderPrediction
 from semseg_jax.evaluation.model import Model
 from semseg_jax.evaluation.realism import Judges
-from semseg_jax.evaluation.saved import describe
+from semseg_jax.evaluation.saved import describe, trained_on
 from semseg_jax.evaluation.scores import brief, score
 from semseg_jax.evaluation.synthesized_folders import Synthesis
 from semseg_jax.evaluation.synthesizer import Synthesizer
@@ -86,7 +86,7 @@ def suggest(arguments: Namespace, overrides: list[str]) -> int:
         f"{output} is not empty, and might hold corrected drafts. Choose another --output.",
     )
     require(output.resolve() != Path.cwd(), "--output is the current folder. Give a new one.")
-    model, (named, ending), learned = _model(arguments), _candidates(arguments), _learned(arguments.workdir)
+    model, (named, ending), learned = _model(arguments), _candidates(arguments), trained_on(arguments.workdir)
     size = arguments.pool or (max(CPU_POOL, 5 * count) if jax.default_backend() == "cpu" else len(named))
     # Each new model gets another sample.
     fresh = (name for name in shuffled(named, sorted(learned)) if mark(named[name]) not in learned)
@@ -135,10 +135,6 @@ def _candidates(arguments: Namespace) -> tuple[dict[str, Example], str]:
     return candidates.of_folder(arguments.images), "_mask"
 
 
-def _learned(workdir: Path) -> set[str]:
-    return set(describe(workdir)[1].get("trained_on", ()))
-
-
 def _typical_image(workdir: Workdir) -> np.ndarray | None:
     """A scored image of the commonest size, if the run's data is at hand."""
     try:
@@ -181,7 +177,7 @@ def _given_examples(arguments: Namespace, classes: Classes) -> Sequence[Example]
     if len(examples) < len(paired):
         say(f"{len(paired) - len(examples)} of the {len(paired)} images have no mask, and are not scored.")
     survey.check_fit(examples, classes, f"the masks in {arguments.masks}")
-    if (learned := _learned(arguments.workdir)) and (seen := sum(mark(example) in learned for example in examples)):
+    if (learned := trained_on(arguments.workdir)) and (seen := sum(mark(example) in learned for example in examples)):
         warn(f"the model learned from {seen} of these {len(examples)} images, so the score is too high.")
     return examples
 

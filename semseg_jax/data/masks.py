@@ -94,6 +94,8 @@ def _palette(image: Image.Image) -> np.ndarray:
     own = np.reshape(image.getpalette("RGBA") or [], (-1, 4))
     rgba[: len(own)] = own
     colors, is_clear = packed(rgba), rgba[:, 3] == 0
+    if not colors[is_clear].any():
+        return colors
     shows_black = (colors[(np.array(image.histogram()) > 0) & ~is_clear] == 0).any()
     return colors if shows_black else np.where(is_clear, 0, colors)
 

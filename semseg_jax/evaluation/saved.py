@@ -68,3 +68,8 @@ def describe(path: str | os.PathLike[str], kind: str | None = None) -> tuple[Pat
     )
     require(kind in (None, stored["kind"]), f"{path} holds {KINDS[stored['kind']]}. This needs a {kind}.")
     return folder, stored
+
+
+def trained_on(path: str | os.PathLike[str]) -> frozenset[str]:
+    """The marks of the labelled photos that the model at `path` learned from."""
+    return frozenset(describe(path)[1].get("trained_on", ()))

@@ -26,12 +26,16 @@ def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.nda
     return np.bincount(pairs.ravel(), minlength=256 * classes).reshape(256, classes)[:classes].astype(np.int64)
 
 
+def percent(part: int | np.integer, whole: int | np.integer) -> float | None:
+    return float(100 * part / whole) if whole else None
+
+
 def summarize(matrix: np.ndarray, names: Sequence[str], means: Sequence[Sequence[str]] = ()) -> Scores:
     """In percent. A class that is neither present nor predicted has no IoU and stays out of the mean."""
     require(matrix.any(), "Every pixel of these masks is ignored, so there is nothing to score. Check the masks.")
     correct = np.diag(matrix)
     union = matrix.sum(0) + matrix.sum(1) - correct
-    ious = [float(100 * hits / total) if total else None for hits, total in zip(correct, union, strict=True)]
+    ious = list(map(percent, correct, union))
     per_class = dict(zip(names, ious, strict=True))
 
     def mean(over: Sequence[str]) -> float | None:
@@ -57,7 +61,7 @@ def score(model: Model, examples: Sequence[Example], split: str, domain: str | N
     for (image, truth), example in zip(track(pairs, f"Scoring {split}", len(share)), share, strict=True):
         own = confusion(truth, model.predict(image), count)
         matrix += own
-        per_image.append({"name": example.name, "id": _identity(example, truth), **_overlaps(own)})
+        per_image.append({"name": example.name, "id": _identity(example, image, truth), **_overlaps(own)})
     matrix, per_image = np.sum(hosts.gathered(matrix.tolist()), 0), hosts.in_order(hosts.gathered(per_image))
     scores = {**summarize(matrix, model.class_names, model.classes.means), "split": split, "images": len(examples)}
     return scores | ({"domain": domain} if domain else {}) | {"confusion": matrix.tolist(), "per_image": per_image}
@@ -67,9 +71,9 @@ def brief(scores: Scores) -> Scores:
     return {key: value for key, value in scores.items() if key not in DETAILS}
 
 
-def _identity(example: Example, truth: np.ndarray) -> str:
+def _identity(example: Example, image: np.ndarray, truth: np.ndarray) -> str:
     """Of a file's bytes, and not of its pixels, which differ a little between releases of a decoder."""
-    picture = mark(example) or f"{zlib.crc32(example.image().tobytes()):x}"
+    picture = mark(example) or f"{zlib.crc32(image.tobytes()):x}"
     return f"{picture}-{zlib.crc32(truth.tobytes()):x}"
 
 

@@ -18,7 +18,7 @@ from semseg_jax.data.images import resize_image, resize_labels, working_size
 from semseg_jax.evaluation import pictures
 from semseg_jax.evaluation.comparison import Difference
 from semseg_jax.evaluation.model import Model
-from semseg_jax.evaluation.scores import IMAGE_SCORES
+from semseg_jax.evaluation.scores import IMAGE_SCORES, percent
 from semseg_jax.reports.concerns import Lines, concerns
 from semseg_jax.settings import flatten
 from semseg_jax.state import IGNORE
@@ -74,9 +74,6 @@ def _lines(workdir: Workdir) -> Lines:
 
 
 def _classes(dataset: Dataset, ious: Mapping[str, float | None], confusion: np.ndarray) -> list[dict[str, Any]]:
-    def percent(part: int, whole: int) -> float | None:
-        return 100 * part / whole if whole else None
-
     return [
         {
             "name": name,

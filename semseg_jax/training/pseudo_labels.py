@@ -12,6 +12,7 @@ from semseg_jax.data.stores import Store
 from semseg_jax.data.streams import labeled_fields
 from semseg_jax.errors import UserError
 from semseg_jax.evaluation.calibration import Calibration, plot_reliability
+from semseg_jax.evaluation.scores import percent
 from semseg_jax.evaluation.uncertainty import Labeler
 from semseg_jax.state import IGNORE
 from semseg_jax.storage import atomic, read_json, write_json
@@ -37,7 +38,7 @@ def _on_validation(run: "Run", store: Store, labeler: Labeler) -> Report:
     with atomic(run.workdir.path / "pictures" / f"{store.folder.name}_reliability.png") as partial:
         plot_reliability({"all pixels": everything, "selected pixels": selected}, partial)
     return {
-        "selected": _percent(selected.pixels, everything.pixels),
+        "selected": percent(selected.pixels, everything.pixels),
         "ece_all": everything.ece(),
         "ece_selected": selected.ece(),
         "accuracy_all": everything.accuracy(),
@@ -70,10 +71,10 @@ def _contents(store: Store, classes: Classes) -> Report:
     return {
         "images": len(indices),
         "bytes_per_pixel": sum(store.path(index).stat().st_size for index in indices) / int(pixels.sum()),
-        "selected": _percent(pixels[:IGNORE].sum(), pixels.sum()),
-        "selected_per_class": {name: _percent(pixels[i], pixels.sum()) for i, name in enumerate(classes.names)},
-        "accuracy": _percent(correct[:IGNORE].sum(), known[:IGNORE].sum()),
-        "accuracy_per_class": {name: _percent(correct[i], known[i]) for i, name in enumerate(classes.names)},
+        "selected": percent(pixels[:IGNORE].sum(), pixels.sum()),
+        "selected_per_class": {name: percent(pixels[i], pixels.sum()) for i, name in enumerate(classes.names)},
+        "accuracy": percent(correct[:IGNORE].sum(), known[:IGNORE].sum()),
+        "accuracy_per_class": {name: percent(correct[i], known[i]) for i, name in enumerate(classes.names)},
     }
 
 
@@ -85,10 +86,6 @@ def _withheld(example: Example, classes: Classes, like: np.ndarray) -> np.ndarra
     except UserError as error:
         warn(f"a withheld mask is left out of the report: {error}")
     return np.full_like(like, IGNORE)
-
-
-def _percent(part: int | np.integer, whole: int | np.integer) -> float | None:
-    return float(100 * part / whole) if whole else None
 
 
 def _show(stage: str, report: Report) -> None:

@@ -12,7 +12,7 @@ from semseg_jax.data.classes import Classes, normal
 from semseg_jax.data.inference import default_name
 from semseg_jax.errors import naming, require, some
 from semseg_jax.evaluation.model import Model
-from semseg_jax.evaluation.saved import describe
+from semseg_jax.evaluation.saved import describe, trained_on
 from semseg_jax.models.pretrained import is_file_name
 from semseg_jax.models.segmenter import BACKBONES
 from semseg_jax.settings import flatten
@@ -40,7 +40,7 @@ def check(section: Mapping[str, Any]) -> frozenset[str]:
     require(
         not others, f"model.weights={section['weights']} is another network. To start from it, add {' '.join(others)}"
     )
-    return frozenset(description.get("trained_on", ()))
+    return trained_on(section["weights"])
 
 
 def from_model(fresh: Variables, path: str, classes: Classes) -> Variables:
